@@ -1,0 +1,1 @@
+"""What users call: the session, and onnxruntime's interface on top of it."""

@@ -1,0 +1,137 @@
+"""Checks what the user feeds against the model's inputs, and converts it where that is safe."""
+
+import math
+from collections.abc import Mapping
+from difflib import get_close_matches
+from typing import Any
+
+import numpy as np
+
+from onnxjit.errors import InputError
+from onnxjit.ir.dtypes import BOOL, OBJECT, Array, DType, extremes, is_float, is_integer
+from onnxjit.loader.model import GraphSpec, ValueInfo
+from onnxjit.loader.variant import element_type, is_binding
+from onnxjit.ops.values import box
+
+
+def prepare(graph: GraphSpec, feeds: Mapping[str, Any]) -> dict[str, Array]:
+    """Dense arrays of the declared types, in the model's order. Sequences and maps are boxed."""
+    if not isinstance(feeds, Mapping):
+        raise InputError(f"the feeds are a {type(feeds).__name__}.", "pass a dict by input name.")
+    declared = {info.name: info for info in graph.inputs}
+    required = [info.name for info in graph.inputs if is_required(graph, info)]
+    for name in feeds:
+        if name not in declared:
+            raise InputError(f"the model has no input {name!r}.", suggest(name, required))
+    if missing := [name for name in required if feeds.get(name) is None]:
+        wanted = ", ".join(f"{name!r} as {describe(declared[name])}" for name in missing)
+        raise InputError(f"required inputs are missing: {missing}.", f"feed {wanted}.")
+    fed = (info for info in graph.inputs if feeds.get(info.name) is not None)
+    return {info.name: _convert(info.content, feeds[info.name]) for info in fed}
+
+
+def is_required(graph: GraphSpec, info: ValueInfo) -> bool:
+    return info.kind != "optional" and info.name not in graph.initializers
+
+
+def suggest(name: object, known: list[str]) -> str:
+    if close := get_close_matches(str(name), known, n=1):
+        return f"did you mean {close[0]!r}?"
+    return f"use one of {known[:20]}{' and so on' * (len(known) > 20)}."
+
+
+def describe(info: ValueInfo) -> str:
+    if info.kind != "tensor" or info.dtype is None:
+        return info.type
+    sizes = ["..."] if info.shape is None else ["?" if n is None else str(n) for n in info.shape]
+    return f"{'string' if info.dtype == OBJECT else info.dtype.name}[{', '.join(sizes)}]"
+
+
+def _convert(info: ValueInfo, value: Any) -> Array:
+    if info.element is None:
+        return _shaped(info, _typed(info.name, value, element_type(info)))
+    dtype = element_type(info.element)
+    if info.kind == "sequence" and isinstance(value, list | tuple):
+        return box([_typed(info.name, item, dtype) for item in value])
+    # onnxruntime also takes a map in a list of one.
+    single = value[0] if isinstance(value, list) and len(value) == 1 else value
+    if info.kind == "map" and isinstance(single, Mapping):
+        return box(dict(single))
+    problem = f"input {info.name!r} is a {type(value).__name__}, but the model takes {info.type}."
+    raise InputError(problem, f"feed a {'dict' if info.kind == 'map' else 'list of arrays'}.")
+
+
+def _typed(name: str, value: Any, dtype: DType) -> Array:
+    try:
+        array = np.asarray(value)
+    except (TypeError, ValueError) as error:
+        problem = f"input {name!r} is not an array ({error})."
+        raise InputError(problem, "feed an array, or lists of equal lengths.") from error
+    if dtype == OBJECT and array.dtype.kind in "OSU":
+        return _strings(name, array)
+    if array.dtype != dtype and array.size:
+        fix = f"convert it yourself, as with x.astype(np.{dtype.name}), if that is what you mean."
+        whole = is_integer(array.dtype)
+        numeric = (is_float(dtype) and (whole or is_float(array.dtype))) or (
+            is_integer(dtype) and whole
+        )
+        if not numeric:
+            wanted = "strings" if dtype == OBJECT else dtype.name
+            raise InputError(
+                f"input {name!r} is {array.dtype.name}, but the model takes {wanted}.", fix
+            )
+        low, high = extremes(dtype)
+        if dtype != BOOL and whole and not low <= int(array.min()) <= int(array.max()) <= high:
+            spread = f"values from {array.min()} to {array.max()}"
+            raise InputError(f"input {name!r} has {spread}, which do not fit {dtype.name}.", fix)
+    return np.require(array, dtype, ["C", "A", "E"])
+
+
+def _strings(name: str, array: Array) -> Array:
+    items = [x.decode() if isinstance(x, bytes) else x for x in array.ravel().tolist()]
+    if not all(isinstance(item, str) for item in items):
+        problem = f"input {name!r} holds values that are not strings."
+        raise InputError(problem, "convert them with str().")
+    return np.array(items, OBJECT).reshape(array.shape)
+
+
+def _shaped(info: ValueInfo, array: Array) -> Array:
+    if info.shape is None:
+        return array
+    fixed = [size for size in info.shape if isinstance(size, int)]
+    if array.ndim == 1 and len(fixed) == len(info.shape) and array.size == math.prod(fixed):
+        return array.reshape(fixed)
+    subject = f"input {info.name!r} has shape {list(array.shape)}"
+    fix = f"feed {describe(info)}."
+    if array.ndim != len(info.shape):
+        if array.ndim == len(info.shape) - 1:
+            fix += " If the batch axis is what it lacks, x[None] adds one."
+        problem = f"{subject} of rank {array.ndim}, but the model takes rank {len(info.shape)}."
+        raise InputError(problem, fix)
+    for axis, (size, actual) in enumerate(zip(info.shape, array.shape)):
+        if isinstance(size, int) and size != actual:
+            raise InputError(f"{subject}, but static dim {axis} must be {size}, not {actual}.", fix)
+    return array
+
+
+def named_sizes(
+    graph: GraphSpec, shapes: Mapping[str, tuple[int, ...]]
+) -> tuple[dict[str, int], InputError | None]:
+    """The size of each named dimension, and the error to raise if a name has two sizes."""
+    first: dict[str, tuple[int, str]] = {}
+    conflict = None
+    for info in graph.inputs:
+        for name, size in zip(info.content.shape or (), shapes.get(info.name, ())):
+            if not is_binding(name):
+                continue
+            earlier, source = first.setdefault(str(name), (size, info.name))
+            if size != earlier and conflict is None:
+                problem = (
+                    f"dimension {name!r} is inconsistent: {earlier} in input {source!r}, "
+                    f"but {size} in input {info.name!r}."
+                )
+                fix = (
+                    "give them one size or, if the name means nothing, load with check_dims=False."
+                )
+                conflict = InputError(problem, fix)
+    return {name: size for name, (size, _) in first.items()}, conflict

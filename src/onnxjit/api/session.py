@@ -1,0 +1,158 @@
+"""A loaded model, ready to run."""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from functools import partial
+from typing import Any, get_args
+
+from onnxjit.api import pipeline
+from onnxjit.api.feeds import describe, is_required, named_sizes, prepare, suggest
+from onnxjit.api.pipeline import Optimize
+from onnxjit.api.variants import Variants
+from onnxjit.errors import InputError, OptionError, RunError, SequenceError
+from onnxjit.ir.dtypes import Array
+from onnxjit.loader.model import Metadata, ValueInfo
+from onnxjit.loader.read import Source, read_model
+from onnxjit.loader.support import check_supported
+from onnxjit.loader.variant import NeedsFeeds, Variant
+from onnxjit.runtime.cores import usable_cores
+
+
+def load(
+    model: Source,
+    device: str = "cpu",
+    threads: int | None = None,
+    precision: str | None = None,
+    optimize: Optimize = "all",
+    *,
+    check_dims: bool = True,
+) -> "Session":
+    """Compiles a model, given as a path, bytes or an `onnx.ModelProto`.
+
+    `threads` defaults to the cores that the process may use. `optimize="basic"` compiles without
+    fusing, and `"none"` runs each step in NumPy. With `check_dims=False`, dimensions that share a
+    name may differ.
+    """
+    _choose("device", device, ["cpu"])
+    _choose("precision", precision, [None])
+    _choose("optimize", optimize, get_args(Optimize))
+    if threads is not None and not (isinstance(threads, int) and threads >= 1):
+        raise OptionError(
+            f"threads is {threads!r}.", "pass a number from 1, or None for all cores."
+        )
+    return Session(model, threads or usable_cores(), optimize, check_dims)
+
+
+def _choose(name: str, value: object, choices: Sequence[object]) -> None:
+    if value not in choices:
+        raise OptionError(f"{name} is {value!r}.", f"pass {' or '.join(map(repr, choices))}.")
+
+
+class Session:
+    """Made by `onnxjit.load`. Any number of threads may run one session at once."""
+
+    inputs: tuple[ValueInfo, ...]
+    """The inputs, without those that have a default."""
+    defaulted_inputs: tuple[ValueInfo, ...]
+    """The inputs that have a default, which a feed may override."""
+    outputs: tuple[ValueInfo, ...]
+    metadata: Metadata
+
+    def __init__(self, source: Source, threads: int, optimize: Optimize, check_dims: bool) -> None:
+        self._model = model = read_model(source)
+        check_supported(model)
+        graph = model.graph
+        self.inputs = tuple(i for i in graph.inputs if i.name not in graph.initializers)
+        self.defaulted_inputs = tuple(i for i in graph.inputs if i.name in graph.initializers)
+        self.outputs, self.metadata = graph.outputs, model.metadata
+        self.threads, self.optimize = threads, optimize
+        self._check_dims = check_dims
+        self._output_names = tuple(info.name for info in graph.outputs)
+        self._variants = Variants(
+            model, partial(pipeline.build, optimize=optimize, threads=threads)
+        )
+        self._shapes: dict[str, tuple[int, ...]] = {}
+        self._compile_ahead()
+
+    def _compile_ahead(self) -> None:
+        """Compiles the usual variant now, unless it takes a first feed to tell which that is."""
+        required = [info for info in self.inputs if is_required(self._model.graph, info)]
+        ranks = tuple((i.name, len(i.shape)) for i in required if i.shape is not None)
+        if len(ranks) == len(self.inputs):
+            with suppress(NeedsFeeds, SequenceError):
+                self._variants.get(Variant(self._output_names, ranks))
+
+    def run(self, feeds: Mapping[str, Any], outputs: Sequence[str] | None = None) -> dict[str, Any]:
+        """The outputs by name. `outputs` picks some, and may name intermediate values too."""
+        names = self._output_names if outputs is None else tuple(outputs)
+        return dict(zip(names, self.run_in_order(feeds, outputs)))
+
+    def run_in_order(self, feeds: Mapping[str, Any], outputs: Sequence[str] | None) -> list[Any]:
+        """As `run`, but gives a list."""
+        graph = self._model.graph
+        arrays = prepare(graph, feeds)
+        shapes = {name: array.shape for name, array in arrays.items()}
+        _, conflict = named_sizes(graph, shapes)
+        if conflict and self._check_dims:
+            raise conflict
+        computed = self._computed_for(outputs)
+        _, results = self._variants.run(arrays, computed, tied=conflict is None)
+        self._shapes = shapes
+        return results if outputs is None else [results[computed.index(n)] for n in outputs]
+
+    def _computed_for(self, outputs: Sequence[str] | None) -> tuple[str, ...]:
+        if isinstance(outputs, str):
+            raise InputError("outputs is one string.", f"pass a list: [{outputs!r}].")
+        if outputs is None or set(outputs) <= set(self._output_names):
+            return self._output_names
+        graph = self._model.graph
+        made = (name for node in graph.nodes for name in node.outputs if name)
+        known = [*self._output_names, *made, *graph.initializers, *(i.name for i in graph.inputs)]
+        for name in set(outputs).difference(known):
+            raise InputError(f"the model has no value {name!r}.", suggest(name, known))
+        return tuple(outputs)
+
+    def __call__(self, *tensors: Any) -> Any:
+        """Takes the inputs in order. Gives the one output tensor, or a tuple of them."""
+        if len(tensors) != len(self.inputs):
+            names = [info.name for info in self.inputs]
+            problem = f"{len(tensors)} inputs were given, but the model takes {len(names)}."
+            raise InputError(problem, f"pass {names}, in that order.")
+        results: list[Array] = self.run_in_order(
+            {i.name: x for i, x in zip(self.inputs, tensors)}, None
+        )
+        for name, result in zip(self._output_names, results):
+            if isinstance(result, list):
+                problem = f"output {name!r} is a Sequence value, and this call gives only tensors."
+                fix = "call session.run, or end the graph with SequenceAt or ConcatFromSequence."
+                raise RunError(problem, fix)
+        return results[0] if len(results) == 1 else tuple(results)
+
+    def resolve_dims(self, feeds: Mapping[str, Any]) -> dict[str, int]:
+        """The size that these feeds give each named dimension, without running."""
+        arrays = prepare(self._model.graph, feeds)
+        sizes, conflict = named_sizes(self._model.graph, {n: x.shape for n, x in arrays.items()})
+        if conflict and self._check_dims:
+            raise conflict
+        return sizes
+
+    @property
+    def dynamic_dims(self) -> dict[str, int]:
+        """The size that each named dimension had in the last run."""
+        return named_sizes(self._model.graph, self._shapes)[0]
+
+    def summary(self) -> str:
+        """The model's inputs, outputs, operators and size, for reading."""
+        graph = self._model.graph
+        operators = Counter(node.op_type for node in graph.walk())
+        weights = sum(array.nbytes for array in graph.initializers.values())
+        return "\n".join(
+            [
+                *(f"input   {info.name}: {describe(info)}" for info in self.inputs),
+                *(f"output  {info.name}: {describe(info)}" for info in self.outputs),
+                "nodes   " + ", ".join(f"{n} {name}" for name, n in operators.most_common()),
+                f"weights {weights / 1e6:.2f} MB",
+                f"runs    with optimize={self.optimize!r} and threads={self.threads}",
+            ]
+        )

@@ -1,0 +1,122 @@
+"""Finds, or compiles, the variant of a model that suits the feeds."""
+
+import threading
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+from onnxjit.api.pipeline import Runner
+from onnxjit.errors import UnsupportedError
+from onnxjit.ir.dtypes import OBJECT, Array
+from onnxjit.ir.graph import Graph
+from onnxjit.ir.primitives import GuardFailed
+from onnxjit.loader.model import Model
+from onnxjit.loader.variant import Axis, NeedsFeeds, Variant, assemble, trace_variant
+
+MOST_VARIANTS = 32
+"""How many compiled variants a session keeps. The one unused for longest goes first."""
+
+LARGEST_COMPILED_INPUT = 4096
+"""The most elements that an input may have if its value has to be compiled in."""
+
+
+@dataclass(frozen=True)
+class Compiled:
+    variant: Variant
+    runner: Runner
+    forms: tuple[str | int, ...]
+
+    @property
+    def is_direct(self) -> bool:
+        """Whether the runner can take the user's feeds, and give the outputs, just as they are."""
+        return not self.variant.values and all(form == "tensor" for form in self.forms)
+
+
+class Variants:
+    def __init__(self, model: Model, build: Callable[[Graph], Runner]) -> None:
+        self._model = model
+        self._build = build
+        self._compiled: dict[Variant, Compiled] = {}
+        self._needed_values: set[str] = set()
+        self._needed_axes: set[Axis] = set()
+        self._warned: set[str] = set()
+        self._lock = threading.Lock()
+
+    def get(self, variant: Variant) -> Compiled:
+        with self._lock:
+            compiled = self._compiled.pop(variant, None)
+            if compiled is None:
+                traced = trace_variant(self._model, variant, self._warned)
+                compiled = Compiled(variant, self._build(traced.graph), traced.forms)
+            self._compiled[variant] = compiled
+            if len(self._compiled) > MOST_VARIANTS:
+                del self._compiled[next(iter(self._compiled))]
+            return compiled
+
+    def run(
+        self, arrays: Mapping[str, Array], outputs: tuple[str, ...], *, tied: bool
+    ) -> tuple[Compiled, list[Any]]:
+        refuted: frozenset[str] = frozenset()
+        tried = {refuted}
+        while True:
+            compiled = self._suited(arrays, Variant(outputs, (), tied=tied, refuted=refuted))
+            compiled_in = {name for name, _, _ in compiled.variant.values}
+            try:
+                results = compiled.runner.run(
+                    {n: x for n, x in arrays.items() if n not in compiled_in}
+                )
+            except GuardFailed as failure:
+                refuted ^= {failure.assumption}
+                if refuted in tried:
+                    problem = "the rank or the type of a value changes within one run."
+                    fix = "give If branches one rank and type, and Squeeze its axes, inside loops."
+                    raise UnsupportedError(problem, fix) from None
+                tried.add(refuted)
+            else:
+                assert results is not None, "prepared feeds always suit their variant"
+                return compiled, assemble(compiled.forms, results)
+
+    def _suited(self, arrays: Mapping[str, Array], base: Variant) -> Compiled:
+        while True:
+            variant = replace(
+                base,
+                inputs=tuple((name, _rank(array)) for name, array in arrays.items()),
+                values=tuple(
+                    (name, array.shape, array.tobytes())
+                    for name, array in arrays.items()
+                    if name in self._needed_values
+                ),
+                sizes=tuple(
+                    ((name, axis), size)
+                    for name, array in arrays.items()
+                    for axis, size in enumerate(array.shape)
+                    if (name, axis) in self._needed_axes
+                ),
+            )
+            try:
+                return self.get(variant)
+            except NeedsFeeds as needs:
+                self._learn(needs, arrays)
+
+    def _learn(self, needs: NeedsFeeds, arrays: Mapping[str, Array]) -> None:
+        values = {
+            name
+            for name in needs.inputs - self._needed_values
+            if arrays[name].size <= LARGEST_COMPILED_INPUT and arrays[name].dtype != OBJECT
+        }
+        if not values and needs.axes <= self._needed_axes:
+            problem = (
+                f"{needs.what} must be known when compiling, but the model computes it from data."
+            )
+            raise UnsupportedError(
+                problem, "make it a constant, or an input.", needs.node
+            ) from None
+        self._needed_values |= values
+        self._needed_axes |= needs.axes
+
+
+def _rank(array: Array) -> int | None:
+    if array.dtype == OBJECT and array.ndim == 0 and isinstance(items := array.item(), list):
+        ranks = {item.ndim for item in items}
+        return ranks.pop() if len(ranks) == 1 else None
+    return array.ndim

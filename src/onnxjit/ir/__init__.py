@@ -1,0 +1,1 @@
+"""The tensor graph, and the functions that build it."""

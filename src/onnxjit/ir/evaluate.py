@@ -1,0 +1,278 @@
+"""One NumPy evaluator for each primitive.
+
+It folds constants, runs `optimize="none"`, and is the oracle that generated code is tested against.
+"""
+
+import math
+from collections import Counter
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from onnxjit.errors import OnnxJitError, RunError
+from onnxjit.ir import dims, scalars
+from onnxjit.ir import primitives as p
+from onnxjit.ir.dims import Call, Dim, Shape, Symbol
+from onnxjit.ir.dtypes import OBJECT, Array, DType, is_float, widened
+from onnxjit.ir.graph import Graph, Node, Tensor, TensorType
+
+Bindings = dict[Symbol, int]
+
+_CALLS: dict[str, Callable[..., Any]] = {
+    "div": lambda a, b: a // np.maximum(b, 1),
+    "min": np.minimum,
+    "max": np.maximum,
+    "nonnegative": lambda a: np.asarray(a >= 0, np.int64),
+    "group": lambda a: a,
+}
+
+
+def run(graph: Graph, arguments: Sequence[Array]) -> list[Array]:
+    """The results of `graph`. Its parameters' symbolic sizes are read from `arguments`."""
+    evaluator = Evaluator()
+    for parameter, array in zip(graph.parameters, arguments, strict=True):
+        evaluator.bind(dims.symbols_in(parameter.shape), parameter.shape, array.shape)
+    return evaluator.graph(graph, arguments)
+
+
+class Evaluator:
+    def __init__(self) -> None:
+        self.sizes: Bindings = {}
+        self.values: dict[Tensor, Array] = {}
+
+    def bind(self, symbols: Iterable[Symbol], shape: Shape, actual: tuple[int, ...]) -> None:
+        found = dict(zip(shape, actual, strict=True))
+        self.sizes.update((symbol, found[symbol]) for symbol in symbols if symbol in found)
+
+    def value(self, x: Tensor) -> Array:
+        source = x.node.primitive
+        return source.array if isinstance(source, p.Constant) else self.values[x]
+
+    def graph(self, graph: Graph, arguments: Sequence[Array]) -> list[Array]:
+        self.values.update(zip(graph.parameters, arguments, strict=True))
+        uses = Counter([*graph.results, *(x for node in graph.nodes for x in node.inputs)])
+        own = set(graph.nodes)
+        for node in graph.nodes:
+            self.values.update(zip(node.outputs, self.node(node), strict=True))
+            for x in node.inputs:
+                uses[x] -= 1
+                if not uses[x] and x.node in own:
+                    del self.values[x]
+        return [self.value(x) for x in graph.results]
+
+    def node(self, node: Node) -> list[Array]:
+        inputs = [self.value(x) for x in node.inputs]
+        match primitive := node.primitive:
+            case p.Check() | p.Guard():
+                if not dims.evaluate(primitive.condition, self.sizes):
+                    raise primitive.failure(self.sizes, node.origin)
+                return []
+            case p.Bind(symbols):
+                for symbol, value in zip(symbols, inputs[0].ravel().tolist(), strict=True):
+                    self.sizes[symbol] = min(max(value, symbol.low), symbol.high)
+                return []
+            case p.Host():
+                return call_host(
+                    primitive, inputs, [y.type for y in node.outputs], self.sizes, node.origin
+                )
+            case p.If(condition, branches, symbols):
+                results = self.graph(branches[not dims.evaluate(condition, self.sizes)], [])
+                for output, result in zip(node.outputs, results, strict=True):
+                    self.bind(symbols, output.shape, result.shape)
+                return results
+            case p.Loop():
+                return self.loop(node, primitive, inputs)
+        return [compute(primitive, inputs, node.outputs[0].type, self.sizes)]
+
+    def loop(self, node: Node, loop: p.Loop, inputs: list[Array]) -> list[Array]:
+        count = len(loop.body.parameters)
+        states, stacks = inputs[:count], node.outputs[count:]
+        trips: list[list[Array]] = []
+        limit = dims.evaluate(loop.limit, self.sizes)
+        self.sizes.update(dict.fromkeys(loop.symbols, 0))
+        while True:
+            self.sizes[loop.trip] = len(trips)
+            for parameter, state in zip(loop.body.parameters, states):
+                self.bind(loop.symbols, parameter.shape, state.shape)
+            if len(trips) >= limit or not states[0]:
+                break
+            results = self.graph(loop.body, states)
+            states = results[:count]
+            trips.append(results[count:])
+        for position, stack in enumerate(stacks):
+            rows = [trip[position] for trip in trips]
+            if len({row.shape for row in rows}) > 1:
+                raise p.uneven_rows(node.origin)
+            if rows:
+                self.bind(loop.symbols, stack.shape[1:], rows[0].shape)
+            empty = np.empty((0, *concrete(stack.shape[1:], self.sizes)), stack.dtype)
+            states.append(np.stack(rows) if rows else empty)
+        return states
+
+
+def concrete(shape: Shape, sizes: Mapping[Symbol, int]) -> tuple[int, ...]:
+    return tuple(dims.evaluate(size, sizes) for size in shape)
+
+
+def call_host(
+    host: p.Host, inputs: list[Array], types: list[TensorType], sizes: Bindings, origin: str
+) -> list[Array]:
+    """Calls a host function, holds it to its declared types, and adds its symbols to `sizes`."""
+    try:
+        returned = host.function(*inputs)
+    except OnnxJitError as error:
+        error.node = error.node or origin
+        raise
+    results = list(map(np.asarray, returned if isinstance(returned, tuple) else (returned,)))
+    if len(results) == len(types):
+        for result, (_, shape) in zip(results, types):
+            sizes.update((s, n) for s, n in zip(shape, result.shape) if s in host.symbols)
+    declared = [tuple(dims.substitute(size, sizes) for size in shape) for _, shape in types]
+    if (shapes := [result.shape for result in results]) != declared:
+        problem = f"its function returned shapes {shapes}, but declared {declared}."
+        raise RunError(problem, "make the function and its declared result types agree.", origin)
+    return [result.astype(dtype, copy=False) for result, (dtype, _) in zip(results, types)]
+
+
+def compute(
+    primitive: p.Primitive, inputs: list[Array], result: TensorType, sizes: Mapping[Symbol, int]
+) -> Array:
+    """The result of a primitive that has no effect."""
+    dtype, shape = result[0], concrete(result[1], sizes)
+    if 0 in shape:
+        return np.empty(shape, dtype)
+    match primitive:
+        case p.Sizes(values):
+            wrapped = [value % 2**64 for value in concrete(values, sizes)]
+            return np.array(wrapped, np.uint64).astype(dtype).reshape(shape)
+        case p.Iota(value):
+            grid = _grid(result[1], shape, sizes)
+            return np.broadcast_to(np.asarray(_on_grid(value, grid), dtype), shape)
+        case p.Map(function):
+            return scalars.compute(function, inputs, dtype)
+        case p.Reshape():
+            return inputs[0].reshape(shape)
+        case p.Reindex():
+            return _reindex(primitive, inputs, result[1], shape, sizes)
+        case p.Concat(axis):
+            return np.concatenate(inputs, axis)
+        case p.Gather():
+            x, *indices = inputs
+            return _pick(x, indices, shape)
+        case p.Scatter(combiner):
+            return _scatter(combiner, *inputs)
+        case p.Reduce(combiner, axes):
+            wide = widened(dtype)
+            reduce = scalars.FUNCTIONS[combiner].reduce  # type: ignore[attr-defined]
+            first = p.neutral(combiner, wide)
+            with np.errstate(all="ignore"):
+                total = reduce(inputs[0].astype(wide), axes, wide, keepdims=True, initial=first)
+                return np.asarray(total, dtype)
+        case p.Contract(axes):
+            return _contract(inputs[0], inputs[1], axes, dtype).reshape(shape)
+        case p.Scan(combiner):
+            accumulate = scalars.FUNCTIONS[combiner].accumulate  # type: ignore[attr-defined]
+            with np.errstate(all="ignore"):
+                return np.asarray(accumulate(inputs[0], -1, widened(dtype)), dtype)
+        case p.Sort(descending):
+            keys = inputs[0].astype(widened(inputs[0].dtype))
+            if not descending:
+                return np.argsort(keys, stable=True)[..., : shape[-1]]
+            order = keys.shape[-1] - 1 - np.argsort(keys[..., ::-1], stable=True)
+            return np.asarray(order[..., ::-1][..., : shape[-1]])
+        case p.Descend():
+            return _descend(*inputs)
+    raise AssertionError(primitive)
+
+
+def _grid(
+    symbolic: Shape, shape: tuple[int, ...], sizes: Mapping[Symbol, int]
+) -> dict[Symbol, Any]:
+    return {**sizes, **dict(zip(p.axes_of(symbolic), np.indices(shape, sparse=True)))}
+
+
+def _on_grid(dim: Dim, grid: Mapping[Symbol, Any]) -> Any:
+    if isinstance(dim, Symbol):
+        return grid[dim]
+    if isinstance(dim, Call):
+        return _CALLS[dim.function](*(_on_grid(arg, grid) for arg in dim.args))
+    return sum(
+        factor * math.prod(_on_grid(atom, grid) for atom in monomial)
+        for monomial, factor in dims.terms(dim).items()
+    )
+
+
+def _reindex(
+    view: p.Reindex,
+    inputs: list[Array],
+    symbolic: Shape,
+    shape: tuple[int, ...],
+    sizes: Mapping[Symbol, int],
+) -> Array:
+    x, axes = inputs[0], p.axes_of(symbolic)
+    if view.valid == 1 and x.dtype != OBJECT:
+        source = [dims.substitute(index, sizes) for index in view.source]
+        offset = dims.total(index * step for index, step in zip(source, x.strides))
+        steps = [dims.stride(offset, axis) for axis in axes]
+        if all(isinstance(step, int) for step in steps):
+            first = concrete(tuple(source), dict.fromkeys(axes, 0))
+            onwards: Any = (*(slice(start, None) for start in first), ...)
+            corner = x[onwards].view(f"u{x.itemsize}")
+            strided = np.lib.stride_tricks.as_strided(corner, shape, steps, writeable=False)  # type: ignore[arg-type]
+            return strided.view(x.dtype)
+    grid = _grid(symbolic, shape, sizes)
+    picked = _pick(x, [_on_grid(index, grid) for index in view.source], shape)
+    return picked if view.valid == 1 else np.where(_on_grid(view.valid, grid), picked, inputs[1])
+
+
+def _clamped(x: Array, indices: Sequence[Array]) -> tuple[Array, ...]:
+    return tuple(np.clip(index, 0, size - 1) for index, size in zip(indices, x.shape, strict=True))
+
+
+def _pick(x: Array, indices: Sequence[Array], shape: tuple[int, ...]) -> Array:
+    if x.size == 0:
+        return np.zeros(shape, x.dtype)
+    return np.broadcast_to(x[_clamped(x, indices)] if indices else x, shape)
+
+
+def _scatter(combiner: p.Combiner | None, x: Array, updates: Array, *indices: Array) -> Array:
+    result = x.copy()
+    places = tuple(np.broadcast_to(index, updates.shape).ravel() for index in _clamped(x, indices))
+    if combiner is None:
+        result[places] = updates.ravel()
+    else:
+        with np.errstate(all="ignore"):
+            scalars.FUNCTIONS[combiner].at(result, places, updates.ravel())  # type: ignore[attr-defined]
+    return result
+
+
+def _descend(x: Array, roots: Array, columns: Array, thresholds: Array, children: Array) -> Array:
+    rows = np.arange(len(x))[:, None]
+    nodes = np.broadcast_to(roots, (len(x), len(roots)))
+    while (children[nodes] != nodes).any():
+        nodes = children[nodes] + (x[rows, columns[nodes]] > thresholds[nodes])
+    return nodes
+
+
+def _contract(a: Array, b: Array, summed: tuple[int, ...], dtype: DType) -> Array:
+    shape = np.broadcast_shapes(a.shape, b.shape)
+    kept = [axis for axis in range(a.ndim) if axis not in summed]
+    rows = [axis for axis in kept if b.shape[axis] == 1]
+    columns = [axis for axis in kept if a.shape[axis] == 1 != b.shape[axis]]
+    batch = [axis for axis in kept if axis not in rows + columns]
+    # BLAS has no integers, and float64 holds any sum of products of bytes exactly.
+    small = not is_float(dtype) and a.itemsize == b.itemsize == 1
+    wide = np.dtype(np.float64) if small else widened(dtype)
+
+    def matrices(x: Array, *groups: Sequence[int]) -> Array:
+        used = [axis for group in groups for axis in group]
+        x = np.broadcast_to(x, [shape[axis] if axis in used else 1 for axis in range(x.ndim)])
+        x = np.moveaxis(x, used, range(len(used))).astype(wide, copy=False)
+        return x.reshape([math.prod(shape[axis] for axis in group) for group in groups])
+
+    with np.errstate(all="ignore"):
+        result = matrices(a, batch, rows, summed) @ matrices(b, batch, summed, columns)
+        result = (result.astype(np.int64) if small else result).astype(dtype, copy=False)
+    order = batch + rows + columns
+    return result.reshape([shape[axis] for axis in order]).transpose(np.argsort(order))

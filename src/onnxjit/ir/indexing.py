@@ -1,0 +1,124 @@
+"""Reading and writing at indices that come from data, and using data as sizes."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from onnxjit.errors import ModelError
+from onnxjit.ir import dims, symbolic
+from onnxjit.ir import primitives as p
+from onnxjit.ir.dims import Dim, Shape
+from onnxjit.ir.dtypes import BOOL, INT32, INT64, Array, is_float
+from onnxjit.ir.elementwise import align, cast, equal, floor, full, where
+from onnxjit.ir.graph import Tensor
+from onnxjit.ir.reductions import reduce, scan
+from onnxjit.ir.trace import bind, constant, emit, known, require, warn
+from onnxjit.ir.views import expand, narrow, positions, reshape, select, wrap_axis
+
+
+def to_dims(x: Tensor, low: int = -dims.LARGEST, high: int = dims.LARGEST) -> Shape:
+    """The elements of a small tensor, in row-major order, for use as sizes or conditions.
+
+    Those that depend on data become new symbols, which are clamped to lie within the bounds.
+    """
+    if is_float(x.dtype):
+        warn(f"it uses {x.dtype.name} values as sizes.")
+        problem = "its sizes are not whole numbers."
+        require(holds(equal(x, floor(x))), problem, fix="round them, and Cast them to int64.")
+    if x.dtype == BOOL:
+        low, high = 0, 1
+    elif (source := x.node).primitive == p.Concat(0) and x.rank == 1:
+        return tuple(dim for part in source.inputs for dim in to_dims(part, low, high))
+    x = cast(x, INT64)
+    if (elements := symbolic.elements(x)) is not None:
+        return tuple(elements.flat)
+    if (value := known(x)) is not None:
+        return tuple(value.ravel().tolist())
+    return bind(x, low, high)
+
+
+def to_dim(x: Tensor, low: int = -dims.LARGEST, high: int = dims.LARGEST) -> Dim:
+    """As `to_dims`, for a tensor of one element."""
+    return to_dims(reshape(x, ()), low, high)[0]
+
+
+def holds(mask: Tensor) -> Dim:
+    """The condition that every element of `mask` is true, for `require`."""
+    return to_dim(reduce("min", mask))
+
+
+def checked_indices(indices: Tensor, size: Dim) -> Tensor:
+    """Int64 positions from 0. Negative indices count from the end, and any out of range fails."""
+    if is_float(indices.dtype):
+        warn(f"it uses {indices.dtype.name} values as indices.")
+    indices = cast(indices, INT64)
+    if indices.size == 0:
+        return indices
+    lowest, highest = (to_dim(reduce(combiner, indices)) for combiner in ("min", "max"))
+    problem = "index {} is out of bounds for an axis of size {}."
+    fix = "keep indices within the axis. For token ids, use the model's own tokenizer and length."
+    require(dims.at_most(-size, lowest), problem, lowest, size, fix=fix)
+    require(dims.below(highest, size), problem, highest, size, fix=fix)
+    if dims.at_most(0, lowest) == 1:
+        return indices
+    return where(indices < 0, indices + size, indices)
+
+
+def gather(x: Tensor, indices: Sequence[Tensor]) -> Tensor:
+    """`x[indices]`, with one integer tensor for each axis. They broadcast, and are clamped."""
+    if not indices:
+        return x
+    aligned, shape = align([cast(index, INT64) for index in indices])
+    return emit(p.Gather(), [x, *aligned], x.dtype, shape)
+
+
+def take(x: Tensor, indices: Tensor, axis: int = 0) -> Tensor:
+    """NumPy's take, with clamped indices."""
+    axis = wrap_axis(axis, x.rank)
+    before, after = x.shape[:axis], x.shape[axis + 1 :]
+    shape = (*before, *indices.shape, *after)
+    single = symbolic.elements(indices) if indices.size == 1 else None
+    if single is not None and dims.within(single.item(), 0, x.shape[axis]) == 1:
+        return reshape(select(x, axis, single.item()), shape)
+    front = [positions(shape, a) for a in range(axis)]
+    back = [positions(shape, a) for a in range(axis + indices.rank, len(shape))]
+    return gather(x, [*front, reshape(indices, indices.shape + (1,) * len(after)), *back])
+
+
+def along(indices: Tensor, axis: int) -> list[Tensor]:
+    """Indices for `gather` or `scatter` that move along `axis` only, as in take_along_axis."""
+    axis = wrap_axis(axis, indices.rank)
+    return [indices if a == axis else positions(indices.shape, a) for a in range(indices.rank)]
+
+
+def scatter(
+    x: Tensor, indices: Sequence[Tensor], updates: Tensor, combiner: p.Combiner | None = None
+) -> Tensor:
+    """A copy of x with `x[indices] = updates`, or joined with them. Indices are clamped."""
+    if x.dtype != updates.dtype:
+        problem = f"it cannot write {updates.dtype.name} into {x.dtype.name}."
+        raise ModelError(problem, "Cast the updates to the type of the data.")
+    (updates, *places), shape = align([updates, *(cast(index, INT64) for index in indices)])
+    return emit(p.Scatter(combiner), [x, expand(updates, shape), *places], x.dtype, x.shape)
+
+
+def true_positions(mask: Tensor) -> Tensor:
+    """Where a boolean vector is true, in order. The length of the result depends on the data."""
+    if (value := known(mask)) is not None:
+        return constant(np.flatnonzero(value), INT64)
+    flags = cast(mask, INT64)
+    count = to_dim(reduce("add", flags), low=0)
+    # False elements all land in one spare place, which is then cut off.
+    places = where(mask, scan("add", flags, 0) - 1, count)
+    spread = scatter(full([count + 1], 0, INT64), [places], positions(mask.shape, 0))
+    return narrow(spread, 0, 0, count)
+
+
+def descend(x: Tensor, roots: Array, columns: Array, thresholds: Array, children: Array) -> Tensor:
+    """Walks decision trees, as `primitives.Descend` defines. The caller validates the tables."""
+    needed = int(columns.max(initial=0)) + 1
+    problem = f"its trees read {needed} features, but its input has shape {{}}."
+    require(dims.at_most(needed, x.shape[1]), problem, x.shape, fix="feed all the features.")
+    tables = [(roots, INT32), (columns, INT32), (thresholds, x.dtype), (children, INT32)]
+    operands = [x, *(constant(*table) for table in tables)]
+    return emit(p.Descend(), operands, INT32, (x.shape[0], len(roots)))

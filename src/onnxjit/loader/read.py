@@ -1,0 +1,71 @@
+"""Reads a model from wherever the user has it, and says what a file is when it is not ONNX."""
+
+import os
+from pathlib import Path
+from typing import TypeAlias
+
+import onnx
+import onnx.version_converter
+from google.protobuf.message import DecodeError
+
+from onnxjit.errors import ModelError, OptionError, UnsupportedError
+from onnxjit.loader.decode import Decoder, opsets_of
+from onnxjit.loader.model import Model
+
+Source: TypeAlias = str | os.PathLike[str] | bytes | bytearray | memoryview | onnx.ModelProto
+
+OLDEST_OPSET = 7
+
+_LOOKALIKES = [
+    (0, b"version https://git-lfs", "a Git LFS pointer", "fetch the real file: git lfs pull."),
+    (0, b"<", "a web page", "download the raw file, not the page that shows it."),
+    (0, b"PK", "a zip archive or a PyTorch checkpoint", "unpack it, or use torch.onnx.export."),
+    (0, b"\x80", "a Python pickle", "export the model to ONNX, as with torch.onnx.export."),
+    (8, b"{", "a safetensors file, which has weights but no graph", "export the model to ONNX."),
+    (4, b"ORTM", "in onnxruntime's own .ort format", "use the .onnx file that it was made from."),
+]
+
+
+def read_model(source: Source) -> Model:
+    path = None
+    if isinstance(source, onnx.ModelProto):
+        proto = source
+    elif isinstance(source, bytes | bytearray | memoryview):
+        proto = _parse(bytes(source), "the data")
+    elif isinstance(source, str | os.PathLike):
+        path = Path(source).absolute()
+        try:
+            proto = _parse(path.read_bytes(), repr(str(path)))
+        except OSError as error:
+            problem = f"cannot read {str(path)!r}: {error.strerror}."
+            raise ModelError(problem, "give the path of an .onnx file.") from error
+    else:
+        problem = f"the model is a {type(source).__name__}."
+        raise OptionError(problem, "pass a path, bytes or an onnx.ModelProto.")
+    return Decoder(path).model(_upgraded(proto))
+
+
+def _parse(data: bytes, name: str) -> onnx.ModelProto:
+    try:
+        proto = onnx.ModelProto.FromString(data)
+    except DecodeError:
+        proto = onnx.ModelProto()
+    if proto.HasField("graph"):
+        return proto
+    head = data[:64].removeprefix(b"\xef\xbb\xbf")
+    for offset, mark, kind, fix in _LOOKALIKES:
+        if head[offset:].lstrip().startswith(mark):
+            raise ModelError(f"{name} is not an ONNX model: it is {kind}.", fix)
+    state = "it is cut short, damaged or of another format" if data else "it is empty"
+    raise ModelError(f"{name} is not an ONNX model: {state}.", "download or export it again.")
+
+
+def _upgraded(proto: onnx.ModelProto) -> onnx.ModelProto:
+    opset = opsets_of(proto.opset_import).get("", OLDEST_OPSET)
+    if opset >= OLDEST_OPSET or all(node.domain for node in proto.graph.node):
+        return proto
+    try:
+        return onnx.version_converter.convert_version(proto, OLDEST_OPSET)
+    except (RuntimeError, onnx.version_converter.ConvertError) as error:
+        problem = f"the model has opset {opset}, and cannot be upgraded: {error}"
+        raise UnsupportedError(problem, f"export it with opset {OLDEST_OPSET} or later.") from error

@@ -1,0 +1,101 @@
+"""Where a node's meaning comes from: the registry, the model's functions, or ONNX's own."""
+
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import onnx
+
+from onnxjit.errors import UnsupportedError
+from onnxjit.ir.graph import Tensor
+from onnxjit.loader.decode import Decoder
+from onnxjit.loader.model import FunctionSpec, GraphSpec, Model, NodeSpec
+from onnxjit.ops.registry import find
+from onnxjit.ops.values import Value
+
+
+def opset_for(node: NodeSpec, opsets: Mapping[str, int]) -> int:
+    return opsets.get(node.domain, 1)
+
+
+def _function_schema(node: NodeSpec, opset: int) -> onnx.defs.OpSchema | None:
+    if not onnx.defs.has(node.op_type, opset, node.domain):
+        return None
+    schema: Any = onnx.defs.get_schema(node.op_type, opset, node.domain)
+    has_body = schema.has_function or schema.has_context_dependent_function
+    return schema if has_body else None
+
+
+def standard_function(
+    node: NodeSpec, attributes: Mapping[str, Any], inputs: Sequence[Value], opset: int
+) -> FunctionSpec:
+    """The body that ONNX's specification gives for this use of an operator."""
+    schema: Any = _function_schema(node, opset)
+    versions = schema.context_dependent_function_opset_versions or schema.function_opset_versions
+    version = max((v for v in versions if v <= opset), default=min(versions))
+    if schema.has_context_dependent_function:
+        call = onnx.helper.make_node(node.op_type, node.inputs, node.outputs, domain=node.domain)
+        call.attribute.extend(
+            onnx.helper.make_attribute(
+                name,
+                onnx.numpy_helper.from_array(value) if isinstance(value, np.ndarray) else value,
+                attr_type=int(schema.attributes[name].type),
+            )
+            for name, value in attributes.items()
+        )
+        types = [_type_proto(x).SerializeToString() for x in inputs]
+        make = schema.get_context_dependent_function_with_opset_version
+        body = make(version, call.SerializeToString(), types)
+    else:
+        body = schema.get_function_with_opset_version(version)
+    if not body:
+        problem = "ONNX defines no body for these attributes and input types."
+        raise UnsupportedError(problem, "check them against the operator's specification.")
+    decoder = Decoder()
+    defaults = {
+        name: decoder.attribute(attribute.default_value)
+        for name, attribute in schema.attributes.items()
+        if attribute.default_value.type
+    }
+    return replace(decoder.function(onnx.FunctionProto.FromString(body)), defaults=defaults)
+
+
+def _type_proto(x: Value) -> onnx.TypeProto:
+    if not isinstance(x, Tensor):
+        return onnx.TypeProto()
+    shape = [size if isinstance(size, int) else None for size in x.shape]
+    return onnx.helper.make_tensor_type_proto(onnx.helper.np_dtype_to_tensor_dtype(x.dtype), shape)
+
+
+def _gaps(model: Model, graph: GraphSpec, opsets: Mapping[str, int]) -> Iterator[str]:
+    for node in graph.walk():
+        if (node.domain, node.op_type, node.overload) in model.functions:
+            continue
+        opset = opset_for(node, opsets)
+        name = f"{node.domain}.{node.op_type}" if node.domain else node.op_type
+        meaning = find(node.domain, node.op_type, opset) or _function_schema(node, opset)
+        if meaning is None:
+            yield f"{name} (opset {opset})"
+            continue
+        for attribute in node.attributes:
+            if attribute not in meaning.attributes:
+                yield f"{name} with the attribute {attribute!r}"
+
+
+def unsupported(model: Model) -> Counter[str]:
+    """Each operator or attribute that has no meaning here, and how many nodes use it."""
+    gaps = Counter(_gaps(model, model.graph, model.opsets))
+    for function in model.functions.values():
+        gaps.update(_gaps(model, function.graph, {**model.opsets, **function.opsets}))
+    return gaps
+
+
+def check_supported(model: Model) -> None:
+    if gaps := unsupported(model):
+        lines = "".join(
+            f"\n  {gap}: {count} node{'s' * (count > 1)}" for gap, count in gaps.items()
+        )
+        fix = "export the model with standard ONNX operators, or define these with onnxjit.op."
+        raise UnsupportedError(f"the model uses operators that onnxjit lacks:{lines}", fix)

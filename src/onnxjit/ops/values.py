@@ -1,0 +1,51 @@
+"""What flows along the edges of an ONNX graph: tensors, sequences, maps and empty optionals."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from onnxjit.ir.dtypes import OBJECT, Array, DType
+from onnxjit.ir.graph import Tensor
+
+
+@dataclass(frozen=True)
+class TensorList:
+    """A sequence whose length is known while tracing. It costs nothing at run time."""
+
+    dtype: DType
+    items: tuple[Tensor, ...]
+
+
+@dataclass(frozen=True)
+class Boxed:
+    """A Python list or dict that only host steps can open. `handle` is a scalar that holds it.
+
+    `dtype` and `rank` describe a sequence's tensors, or a map's values. A rank of None is unknown.
+    """
+
+    handle: Tensor
+    dtype: DType
+    rank: int | None
+
+
+Value: TypeAlias = Tensor | TensorList | Boxed | None
+"""None is an empty optional, or an input that the node leaves out. A full optional is its value."""
+
+
+def box(content: Any) -> Array:
+    """A scalar array that holds `content`, for a `Boxed` handle. `.item()` takes it out."""
+    array = np.empty((), OBJECT)
+    array[()] = content
+    return array
+
+
+class Body(ABC):
+    """A graph attribute. Calling it traces its nodes, which may read the names around them."""
+
+    output_types: tuple[Any, ...]
+    """The declared `ValueInfo` of each output. They are hints, and often absent or wrong."""
+
+    @abstractmethod
+    def __call__(self, *inputs: Value) -> list[Value]: ...

@@ -15,6 +15,8 @@ from onnxjit.loader.model import FunctionSpec, GraphSpec, Model, NodeSpec
 from onnxjit.ops.registry import find
 from onnxjit.ops.values import Value
 
+_FIX = "export the model with standard ONNX operators, or define these with onnxjit.op."
+
 
 def opset_for(node: NodeSpec, opsets: Mapping[str, int]) -> int:
     return opsets.get(node.domain, 1)
@@ -33,6 +35,8 @@ def standard_function(
 ) -> FunctionSpec:
     """The body that ONNX's specification gives for this use of an operator."""
     schema: Any = _function_schema(node, opset)
+    if schema is None:
+        raise UnsupportedError(f"its definition uses {node.op_type}, which onnxjit lacks.", _FIX)
     versions = schema.context_dependent_function_opset_versions or schema.function_opset_versions
     version = max((v for v in versions if v <= opset), default=min(versions))
     if schema.has_context_dependent_function:
@@ -97,5 +101,4 @@ def check_supported(model: Model) -> None:
         lines = "".join(
             f"\n  {gap}: {count} node{'s' * (count > 1)}" for gap, count in gaps.items()
         )
-        fix = "export the model with standard ONNX operators, or define these with onnxjit.op."
-        raise UnsupportedError(f"the model uses operators that onnxjit lacks:{lines}", fix)
+        raise UnsupportedError(f"the model uses operators that onnxjit lacks:{lines}", _FIX)

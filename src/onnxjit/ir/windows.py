@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from onnxjit.errors import ModelError
 from onnxjit.ir import dims
-from onnxjit.ir.dims import Dim
+from onnxjit.ir.dims import Dim, Shape
 from onnxjit.ir.dtypes import DType
 from onnxjit.ir.graph import Tensor
 from onnxjit.ir.reductions import contract
@@ -27,6 +27,14 @@ class Window:
     @property
     def span(self) -> Dim:
         return (self.size - 1) * self.dilation + 1
+
+
+def spatial(x: Tensor) -> Shape:
+    """The sizes after the batch and the channels."""
+    if x.rank < 3:
+        problem = f"its input has rank {x.rank}, but needs at least 3."
+        raise ModelError(problem, "feed an input shaped [batch, channels, *spatial].")
+    return x.shape[2:]
 
 
 def per_axis(values: Sequence[int] | None, count: int, name: str, least: int = 1) -> Sequence[int]:
@@ -88,7 +96,7 @@ def slide(x: Tensor, windows: Sequence[Window], fill: Tensor | float = 0) -> Ten
     """A view of `[*leading, *spatial]` as `[*leading, *stops, *window]`, with `fill` outside."""
     rank = len(windows)
     leading = x.rank - rank
-    widths = [(w.before, _overhang(w, extent)) for w, extent in zip(windows, x.shape[leading:])]
+    widths = [(w.before, overhang(w, extent)) for w, extent in zip(windows, x.shape[leading:])]
 
     def source(*at: Dim) -> list[Dim]:
         stops, taps = at[leading : leading + rank], at[leading + rank :]
@@ -99,7 +107,7 @@ def slide(x: Tensor, windows: Sequence[Window], fill: Tensor | float = 0) -> Ten
     return reindex(pad(x, widths, fill), shape, source)
 
 
-def _overhang(window: Window, extent: Dim) -> Dim:
+def overhang(window: Window, extent: Dim) -> Dim:
     """Padding at the end that covers the last window, which `ceil_mode` lets stick out."""
     fitting = (extent + window.before + window.after - window.span) // window.stride + 1
     if window.count in (fitting, dims.larger(fitting, 0)):

@@ -1,6 +1,6 @@
 """Reading arguments: type codes, and those that are an attribute or an input by opset."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 import onnx
 
@@ -38,3 +38,16 @@ def sizes(given: Tensor | None, attribute: Sequence[int] | None, what: str) -> S
     if attribute is None:
         raise ModelError(f"it lacks {what}.", "export the model again.")
     return tuple(attribute)
+
+
+def one_of(name: str, value: object, allowed: Collection[object]) -> None:
+    """Refuses an attribute whose value is not among those that the operator defines."""
+    if value not in allowed:
+        raise ModelError(f"{name} is {value!r}.", f"use one of {', '.join(map(repr, allowed))}.")
+
+
+def matrix_shape(x: Tensor, what: str) -> Shape:
+    """The rows and columns of a tensor that must have rank 2."""
+    if x.rank != 2:
+        raise ModelError(f"{what} has rank {x.rank}, but needs rank 2.", "Reshape it to a matrix.")
+    return x.shape

@@ -7,7 +7,7 @@ run as fast.
 import math
 
 from onnxjit.ir.dtypes import widened
-from onnxjit.ir.elementwise import cast, erf, exp, log, maximum, sqrt, tanh
+from onnxjit.ir.elementwise import apply, cast, equal, erf, exp, maximum, sqrt, tanh, where
 from onnxjit.ir.graph import Operand, Tensor
 from onnxjit.ir.reductions import Axes, mean, reduce
 
@@ -43,7 +43,11 @@ def softmax(x: Tensor, axes: Axes) -> Tensor:
 
 def log_softmax(x: Tensor, axes: Axes) -> Tensor:
     shifted = widen(x) - reduce("fmax", widen(x), axes)
-    return cast(shifted - log(reduce("add", exp(shifted), axes)), x.dtype)
+    # The peak's own weight of 1 stays out of the sum, where it would swallow the tiny ones.
+    peaks = equal(shifted, 0)
+    ties = reduce("add", cast(peaks, shifted.dtype), axes) - 1
+    others = reduce("add", where(peaks, 0, exp(shifted)), axes) + ties
+    return cast(shifted - apply("log1p", others), x.dtype)
 
 
 def inverse_rms(x: Tensor, axes: Axes, epsilon: Operand) -> Tensor:

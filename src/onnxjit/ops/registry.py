@@ -2,6 +2,7 @@
 
 Positional parameters are the node's inputs, and keyword-only ones are its attributes. Two more
 keywords are supplied on request: `opset`, the version that the model imports, and `output_count`.
+An attribute that has one of those names is taken with an underscore after it.
 """
 
 import inspect
@@ -40,12 +41,13 @@ class Operator:
 
     @property
     def attributes(self) -> frozenset[str]:
-        return frozenset(self._keywords) - _SUPPLIED
+        return frozenset(name.removesuffix("_") for name in self._keywords.keys() - _SUPPLIED)
 
     def __call__(
         self, inputs: Sequence[Value], attributes: Mapping[str, Any], opset: int, output_count: int
     ) -> list[Value]:
-        given = {**attributes, "opset": opset, "output_count": output_count}
+        given = {name + "_" * (name in _SUPPLIED): value for name, value in attributes.items()}
+        given |= {"opset": opset, "output_count": output_count}
         for name, keyword in self._keywords.items():
             if keyword.default is keyword.empty and name not in given:
                 raise ModelError(f"it lacks the attribute {name!r}.", "export the model again.")

@@ -1,0 +1,130 @@
+"""Operators on weights that are quantised in blocks, and stay packed in memory."""
+
+from onnxjit.errors import ModelError, UnsupportedError
+from onnxjit.ir import dims
+from onnxjit.ir.composites import widen
+from onnxjit.ir.dims import Dim
+from onnxjit.ir.dtypes import INT64, UINT8
+from onnxjit.ir.elementwise import cast, full, where
+from onnxjit.ir.graph import Tensor
+from onnxjit.ir.indexing import checked_indices, take
+from onnxjit.ir.reductions import matmul
+from onnxjit.ir.trace import constant, decide
+from onnxjit.ir.views import (
+    expand,
+    narrow,
+    replaced,
+    reshape,
+    transpose,
+    unsqueeze,
+    with_shape,
+    wrap_axis,
+)
+from onnxjit.ops.contrib import MICROSOFT
+from onnxjit.ops.quantisation.bits import codes_per_byte, unpack_bytes
+from onnxjit.ops.quantisation.linear import dequantize, over_blocks
+from onnxjit.ops.registry import op
+
+
+def _zero_points(given: Tensor | None, scales: Tensor, bits: int) -> Tensor:
+    """A zero point for each scale, or one for all. Bytes hold them packed along the last axis."""
+    if given is None:
+        return constant(2 ** (bits - 1), UINT8)
+    if given.dtype != UINT8:
+        return reshape(given, scales.shape)
+    count = scales.shape[-1]
+    packed = reshape(given, replaced(scales.shape, -1, dims.ceil_div(count, codes_per_byte(bits))))
+    return narrow(unpack_bytes(packed, bits), -1, 0, count)
+
+
+def _block_product(a: Tensor, codes: Tensor, scales: Tensor, zero_points: Tensor) -> Tensor:
+    """`a` times `[columns, blocks, block_size]` codes, which have a scale for each block."""
+    columns, blocks, block_size = codes.shape
+    weights = dequantize(codes, unsqueeze(scales, -1), unsqueeze(zero_points, -1))
+    weights = narrow(reshape(weights, [columns, blocks * block_size]), 1, 0, a.shape[-1])
+    return matmul(a, transpose(weights, [1, 0]))
+
+
+def _regrouped_product(
+    a: Tensor, codes: Tensor, scales: Tensor, zero_points: Tensor, groups: Tensor
+) -> Tensor:
+    """As `_block_product`, where `groups` says which scale goes with each of a's features."""
+    columns, blocks, block_size = codes.shape
+    depth = a.shape[-1]
+    codes = narrow(reshape(codes, [columns, blocks * block_size]), 1, 0, depth)
+    used = narrow(with_shape(groups, [dims.larger(groups.size, depth)], "g_idx"), 0, 0, depth)
+    groups = checked_indices(used, blocks)
+    zero_points = take(expand(zero_points, scales.shape), groups, 1)
+    return matmul(a, transpose(dequantize(codes, take(scales, groups, 1), zero_points), [1, 0]))
+
+
+@op("MatMulNBits", domain=MICROSOFT)
+def matmul_n_bits(
+    a: Tensor,
+    packed: Tensor,
+    scales: Tensor,
+    zero_points: Tensor | None,
+    groups: Tensor | None,
+    bias: Tensor | None,
+    *,
+    K: int,
+    N: int,
+    block_size: int,
+    bits: int = 4,
+    accuracy_level: int = 0,
+    weight_prepacked: int = 0,
+) -> Tensor:
+    """`accuracy_level` is the least precision that `a` may be reduced to, so float32 meets all."""
+    if weight_prepacked:
+        fix = "export the model with weight_prepacked=0."
+        raise UnsupportedError("its weights are laid out for a CUDA kernel.", fix)
+    rows = widen(with_shape(a, replaced(a.shape, -1, K), "the input"))
+    if decide(dims.same(packed.size, 0), guess=False):
+        y = full(replaced(a.shape, -1, N), 0, rows.dtype)
+    else:
+        blocks = dims.ceil_div(K, block_size)
+        codes = unpack_bytes(reshape(packed, [N, blocks, block_size // codes_per_byte(bits)]), bits)
+        scales = reshape(scales, [N, blocks])
+        weights = codes, scales, _zero_points(zero_points, scales, bits)
+        if groups is None:
+            y = _block_product(rows, *weights)
+        else:
+            y = _regrouped_product(rows, *weights, groups)
+    return cast(y if bias is None else y + widen(bias), a.dtype)
+
+
+@op("GatherBlockQuantized", domain=MICROSOFT)
+def gather_block_quantized(
+    data: Tensor,
+    indices: Tensor,
+    scales: Tensor,
+    zero_points: Tensor | None,
+    *,
+    bits: int = 4,
+    block_size: int = 128,
+    gather_axis: int = 0,
+    quantize_axis: int = 1,
+) -> Tensor:
+    if block_size < 0:
+        raise ModelError(f"block_size is {block_size}.", "use a power of 2.")
+    axis, blocked = wrap_axis(gather_axis, data.rank), wrap_axis(quantize_axis, data.rank)
+    codes = unpack_bytes(data, bits) if data.dtype == UINT8 else data
+    block: Dim = block_size or codes.shape[blocked]
+    scales = expand(
+        scales, replaced(codes.shape, blocked, dims.ceil_div(codes.shape[blocked], block))
+    )
+    if data.dtype == UINT8:
+        zero_points = _zero_points(zero_points, scales, bits)
+    size, indices = codes.shape[axis], cast(indices, INT64)
+    places = where(indices < 0, indices + size, indices)
+
+    def picked(parameter: Tensor) -> Tensor:
+        if parameter.rank == 0:
+            return parameter
+        return take(over_blocks(parameter, codes.shape, blocked, block), places, axis)
+
+    offsets = None if zero_points is None else picked(zero_points)
+    values = dequantize(take(codes, places, axis), picked(scales), offsets)
+    # Unlike Gather's, an index that is out of range gives zeros.
+    inside = reshape((places >= 0) & (places < size), places.shape + (1,) * (data.rank - 1 - axis))
+    return cast(where(inside, values, 0), scales.dtype)

@@ -82,4 +82,4 @@ def fold(node: Node) -> list[Dim] | None:
             pass
         case _:
             return None
-    return list(compute(primitive, inputs, (OBJECT, result.shape), {}).flat)
+    return list(compute(primitive, inputs, (OBJECT, result.shape), {}).ravel().tolist())

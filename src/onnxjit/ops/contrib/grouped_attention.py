@@ -4,12 +4,12 @@ from onnxjit.errors import ModelError
 from onnxjit.ir import dims
 from onnxjit.ir.dims import Dim
 from onnxjit.ir.dtypes import INT64
-from onnxjit.ir.elementwise import cast, minimum, where
+from onnxjit.ir.elementwise import cast, maximum, minimum, where
 from onnxjit.ir.graph import Tensor
 from onnxjit.ir.indexing import gather, holds, to_dim
-from onnxjit.ir.trace import constant, require
+from onnxjit.ir.trace import constant, decide, require
 from onnxjit.ir.views import narrow, pad, positions, replaced, reshape, split, squeeze, with_shape
-from onnxjit.ops.attention.core import attend, band, both, merge_heads, split_heads
+from onnxjit.ops.attention.core import attend, band, merge_heads, split_heads
 from onnxjit.ops.attention.rotary import angles_at, rotate
 from onnxjit.ops.contrib import MICROSOFT
 from onnxjit.ops.contrib.attention import refuse
@@ -17,20 +17,29 @@ from onnxjit.ops.normalisation import rms_normalization
 from onnxjit.ops.registry import op
 
 
-def _rows(x: Tensor, rows: Tensor) -> Tensor:
-    """For each batch entry, the given rows of all its heads. Rows out of range are clamped."""
-    shape = replaced(x.shape, 2, rows.shape[2])
-    return gather(x, [rows if axis == 2 else positions(shape, axis) for axis in range(4)])
+def _slices(x: Tensor, axis: int, places: Tensor) -> Tensor:
+    """For each batch entry, the slices along `axis` at its own `places`, which are clamped."""
+    shape = replaced(x.shape, axis, places.shape[axis])
+    return gather(x, [places if a == axis else positions(shape, a) for a in range(4)])
 
 
-def _write(past: Tensor | None, new: Tensor, start: Tensor, added: Tensor, size: Dim) -> Tensor:
-    """A cache of `size` rows: `start` rows of the past, then `added` new ones, then zeros."""
+def _write(past: Tensor | None, new: Tensor, kept: Tensor, size: Dim) -> Tensor:
+    """A cache of `size` rows: `kept` rows of the past, then the new ones, then zeros."""
     rows = positions([1, 1, size, 1], 2)
-    fresh = where(rows < start + added, _rows(new, rows - start), 0)
+    fresh = where(rows < kept + new.shape[2], _slices(new, 2, rows - kept), 0)
     if past is None:
         return fresh
     past = with_shape(past, replaced(new.shape, 2, past.shape[2]), "the cache")
-    return where(rows < start, pad(past, [(0, size - past.shape[2]), (0, 0)]), fresh)
+    return where(rows < kept, pad(past, [(0, size - past.shape[2]), (0, 0)]), fresh)
+
+
+def _evicted(count: Tensor, room: Dim, window: int) -> Tensor:
+    """How many of `count` tokens have left a windowed cache, which drops its slack all at once."""
+    problem = f"its cache has room for {{}} tokens, and local_window_size is {window}."
+    fix = "set a positive window, and feed a cache that is at least as long."
+    require(dims.at_most(window, room) * (window > 0), problem, room, fix=fix)
+    slack = room - window + 1
+    return (maximum(count - room, 0) + (slack - 1)) / slack * slack
 
 
 def _per_entry(counts: Tensor, batch: Dim) -> Tensor:
@@ -74,11 +83,11 @@ def group_query_attention(
     k_quant_type: str = "NONE",
     v_quant_type: str = "NONE",
     kv_cache_bit_width: int = 0,
-) -> tuple[Tensor, ...]:
+) -> list[Tensor]:
     refuse(
-        sliding_window_cache=sliding_window_cache,
         k_quant_type=k_quant_type != "NONE",
         v_quant_type=v_quant_type != "NONE",
+        qk_output=qk_output and sliding_window_cache,
     )
     if k is None or v is None:
         counts = [num_heads, kv_num_heads, kv_num_heads]
@@ -91,41 +100,43 @@ def group_query_attention(
         key = rms_normalization(key, k_gain, epsilon=k_norm_epsilon or qk_norm_epsilon)
 
     batch, _, length, _ = query.shape
-    key, value = (
-        with_shape(x, replaced(query.shape, 1, kv_num_heads), "a key or value")
-        for x in (key, value)
-    )
     total, room = to_dim(total_length, low=0), 0 if past_key is None else past_key.shape[2]
     ends = _per_entry(last_places, batch) + 1
     own = minimum(ends, length) if query_lengths is None else _per_entry(query_lengths, batch)
     starts = ends - own
-    problem = "seqlens_k does not fit a total length of {} with {} cached and {} new tokens."
-    fix = "set seqlens_k to each entry's length less 1, and total_sequence_length to the longest."
-    sound = (ends > 0) & (ends <= total) & (starts >= 0) & (starts <= room)
-    require(holds(sound), problem, total, room, length, fix=fix)
-
+    # A layer that brings no keys of its own reads a cache that another has already filled.
+    borrows = decide(dims.below(key.shape[2], length), guess=False)
+    shape = [batch, kv_num_heads, 0 if borrows else length, query.shape[3]]
+    key, value = with_shape(key, shape, "the key"), with_shape(value, shape, "the value")
     if do_rotary:
         if cos is None or sin is None:
             raise ModelError("do_rotary is set, but a cache is missing.", "give both caches.")
         places = squeeze(starts, 2, 3) + positions([1, length], 1)
         angles = angles_at(cos, sin, places if position_ids is None else position_ids)
         turn = bool(rotary_interleaved), 2 * cos.shape[-1]
-        query, key = rotate(query, *angles, *turn), rotate(key, *angles, *turn)
+        query, key = rotate(query, *angles, *turn), key if borrows else rotate(key, *angles, *turn)
 
-    size = dims.larger(total, room)
-    key, value = (
-        _write(past_key, key, starts, own, size),
-        _write(past_value, value, starts, own, size),
-    )
+    sound = (ends > 0) & (ends <= total) & (starts >= 0)
+    span, size = total, dims.larger(total, room)
+    if sliding_window_cache:
+        gone, going = (_evicted(count, room, local_window_size) for count in (starts, ends))
+        starts, ends, span, size = starts - gone, ends - gone, room + length, room + length
+        if bias is not None:
+            bias = _slices(bias, 3, positions([1, 1, 1, span], 3) + gone)
+    kept = ends if borrows else starts
+    problem = "seqlens_k does not fit a total length of {} with {} cached and {} new tokens."
+    fix = "set seqlens_k to each entry's length less 1, and total_sequence_length to the longest."
+    require(holds(sound & (kept <= room)), problem, total, room, length, fix=fix)
+    caches = [_write(past_key, key, kept, size), _write(past_value, value, kept, size)]
+
     before = local_window_size - 1 if local_window_size >= 0 else None
-    visible = both(
-        positions([total], 0) < ends, band(length, total, starts, before, 0 if causal else None)
-    )
+    visible = positions([span], 0) < ends
+    if (near := band(length, span, starts, before, 0 if causal else None)) is not None:
+        visible &= near
     sink = constant(0.0, q.dtype) if smooth_softmax == 1 else None
     result = attend(
         query,
-        narrow(key, 2, 0, total),
-        narrow(value, 2, 0, total),
+        *(narrow(cache, 2, 0, span) for cache in caches),
         scale=scale or None,
         softcap=softcap,
         bias=bias,
@@ -133,5 +144,10 @@ def group_query_attention(
         sink=sink if head_sink is None else reshape(head_sink, [num_heads, 1, 1]),
         zero_blind_rows=before is not None,
     )
-    scores = [None, result.scaled, result.weights][qk_output]
-    return merge_heads(result.output), key, value, *([] if scores is None else [scores])
+    if sliding_window_cache:
+        rows = positions([1, 1, room, 1], 2) + (going - gone)
+        caches = [_slices(cache, 2, rows) for cache in caches]
+    outputs = [merge_heads(result.output), *caches]
+    if qk_output:
+        outputs.append(where(visible, result.masked, 0) if qk_output == 1 else result.weights)
+    return outputs

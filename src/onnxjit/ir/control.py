@@ -3,13 +3,13 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from onnxjit.errors import ModelError
+from onnxjit.errors import ModelError, OnnxJitError
 from onnxjit.ir import dims
 from onnxjit.ir import primitives as p
 from onnxjit.ir.dims import Dim, Symbol
 from onnxjit.ir.dtypes import BOOL, DType
-from onnxjit.ir.graph import Graph, Tensor, TensorType
-from onnxjit.ir.trace import add_node, constant, new_symbol, parameter, subgraph
+from onnxjit.ir.graph import Graph, Node, Tensor, TensorType
+from onnxjit.ir.trace import add_node, constant, current, new_symbol, parameter, subgraph
 from onnxjit.ir.views import reshape
 
 Declared = tuple[DType, Sequence[Dim | None]]
@@ -41,6 +41,19 @@ def host(
     return add_node(p.Host(function, symbols), inputs, types)
 
 
+def fail(error: OnnxJitError) -> None:
+    """Raises `error` in each run that gets here, rather than now."""
+    trace = current()
+    problem = error.problem.replace("{", "{{").replace("}", "}}")
+    check = p.Check(0, problem, (), error.fix, type(error))
+    trace.graph.nodes.append(Node(check, (), [], error.node or trace.origin))
+
+
+def inline(graph: Graph) -> None:
+    """Runs the nodes of a graph from `subgraph` here, unconditionally."""
+    current().graph.nodes += graph.nodes
+
+
 def _inner_symbols(graph: Graph) -> set[Symbol]:
     effects = (node.primitive for node in graph.nodes)
     return {s for effect in effects if isinstance(effect, p.Effect) for s in effect.bound()}
@@ -65,8 +78,8 @@ def loop(limit: Dim, states: Sequence[Tensor], step: Step) -> tuple[list[Tensor]
     """Runs `step` exactly `limit` times. Gives the last states, and each row stacked."""
     going = constant(True, BOOL)
 
-    def always(trip: Symbol, current: list[Tensor]) -> tuple[list[Tensor], Sequence[Tensor]]:
-        following, rows = step(trip, current[1:])
+    def always(trip: Symbol, before: list[Tensor]) -> tuple[list[Tensor], Sequence[Tensor]]:
+        following, rows = step(trip, before[1:])
         return [going, *following], rows
 
     last, stacks = loop_while(limit, [going, *states], always)

@@ -40,6 +40,8 @@ class Trace:
     sources: dict[Symbol, Tensor] = field(default_factory=dict)
     warned: set[str] = field(default_factory=set)
     symbol_count: int = 0
+    guessed: bool = False
+    """Whether `decide` has chosen something that a run may prove wrong."""
 
 
 class NeedsValue(Exception):
@@ -178,7 +180,7 @@ def decide(condition: Dim, guess: bool = True) -> bool:
     """
     if isinstance(condition, int):
         return bool(condition)
-    name = str(condition)
+    name, current().guessed = str(condition), True
     outcome = guess != (name in current().refuted)
     _state(p.Guard(condition if outcome else 1 - condition, name))
     return outcome
@@ -205,14 +207,26 @@ def bind(x: Tensor, low: int = -dims.LARGEST, high: int = dims.LARGEST) -> Shape
     return trace.bound[x, low, high]
 
 
+def _varies(x: Tensor) -> bool:
+    seen, pending = {x.node}, [x.node]
+    while pending:
+        node = pending.pop()
+        if isinstance(node.primitive, p.Parameter | p.Effect) or node.symbols():
+            return True
+        sources = {y.node for y in node.inputs} - seen
+        seen |= sources
+        pending += sources
+    return False
+
+
 def known(x: Tensor) -> Array | None:
     """The value of `x`, if it is the same in every run."""
+    if _varies(x):
+        return None
     values: dict[Tensor, Array] = {}
     pending = [x]
     while pending:
         node = (top := pending[-1]).node
-        if isinstance(node.primitive, p.Parameter | p.Effect) or node.symbols():
-            return None
         if missing := [y for y in node.inputs if y not in values]:
             pending += missing
         elif isinstance(node.primitive, p.Constant):

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Sequence
 
-from onnxjit.errors import ModelError
+from onnxjit.errors import ModelError, RunError
 from onnxjit.ir import dims
 from onnxjit.ir import primitives as p
 from onnxjit.ir.dims import Dim, Shape
@@ -179,13 +179,15 @@ def select(x: Tensor, axis: int, position: Dim) -> Tensor:
     return squeeze(narrow(x, axis, position, 1), axis)
 
 
-def split(x: Tensor, axis: int, sizes: Sequence[Dim]) -> list[Tensor]:
+def split(
+    x: Tensor, axis: int, sizes: Sequence[Dim], error: type[RunError] = RunError
+) -> list[Tensor]:
     axis, sizes = wrap_axis(axis, x.rank), tuple(sizes)
     problem = f"the sizes {{}} sum to {{}} but axis {axis} has extent {{}}."
     fix = "give sizes that are not negative and sum to the extent of the axis."
     whole = dims.total(sizes)
     for condition in (dims.same(whole, x.shape[axis]), *(dims.at_most(0, n) for n in sizes)):
-        require(condition, problem, sizes, whole, x.shape[axis], fix=fix)
+        require(condition, problem, sizes, whole, x.shape[axis], fix=fix, error=error)
     parts, start = [], dims.total(())
     for size in sizes:
         parts.append(narrow(x, axis, start, dims.larger(size, 0)))

@@ -113,7 +113,7 @@ class Scope:
 class _Subgraph(Body):
     def __init__(self, scope: Scope, graph: GraphSpec) -> None:
         self.scope, self.graph = scope, graph
-        self.output_types = graph.outputs
+        self.input_types, self.output_types = graph.inputs, graph.outputs
 
     def __call__(self, *inputs: Value) -> list[Value]:
         formal = [value.name for value in self.graph.inputs]

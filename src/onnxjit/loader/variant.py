@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from onnxjit.errors import ModelError
-from onnxjit.ir import trace
+from onnxjit.errors import ModelError, OnnxJitError
+from onnxjit.ir import control, trace
 from onnxjit.ir.dims import Dim, Symbol
 from onnxjit.ir.dtypes import OBJECT, Array
 from onnxjit.ir.graph import Graph, Tensor
@@ -80,6 +80,12 @@ def trace_variant(model: Model, variant: Variant, warned: set[str]) -> Traced:
         except trace.NeedsValue as needs:
             needed = {axis for symbol in needs.symbols for axis in axes.get(symbol, ())}
             raise NeedsFeeds(needs.inputs & set(inputs), needed, needs.what, needs.node) from None
+        except OnnxJitError as error:
+            if not trace.current().guessed:
+                raise
+            # A wrong guess may be to blame, and then its guard fails before this is reached.
+            control.fail(error)
+            outputs = []
     forms: list[str | int] = []
     for value in outputs:
         if isinstance(value, TensorList):
@@ -114,8 +120,9 @@ def _inputs(
             if name not in model.graph.initializers:
                 yield name, None
         elif info.kind != "tensor":
-            dtype = element_type(info.element or info)
-            yield name, Boxed(trace.parameter(name, OBJECT, ()), dtype, ranks[name])
+            dtype, rank = element_type(info.element or info), ranks[name]
+            outline = None if rank is None else (None,) * rank
+            yield name, Boxed(trace.parameter(name, OBJECT, ()), dtype, outline)
         elif name in values:
             shape, data = values[name]
             yield name, trace.constant(np.frombuffer(data, element_type(info)).reshape(shape))

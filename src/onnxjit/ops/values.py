@@ -6,8 +6,12 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from onnxjit.ir.dims import Dim
 from onnxjit.ir.dtypes import OBJECT, Array, DType
 from onnxjit.ir.graph import Tensor
+
+Outline: TypeAlias = tuple[Dim | None, ...] | None
+"""What is known of the shapes of some tensors. None stands for an unknown size, or rank."""
 
 
 @dataclass(frozen=True)
@@ -22,12 +26,12 @@ class TensorList:
 class Boxed:
     """A Python list or dict that only host steps can open. `handle` is a scalar that holds it.
 
-    `dtype` and `rank` describe a sequence's tensors, or a map's values. A rank of None is unknown.
+    `dtype` and `outline` describe a sequence's tensors, or a map's values.
     """
 
     handle: Tensor
     dtype: DType
-    rank: int | None
+    outline: Outline
 
 
 Value: TypeAlias = Tensor | TensorList | Boxed | None
@@ -44,8 +48,9 @@ def box(content: Any) -> Array:
 class Body(ABC):
     """A graph attribute. Calling it traces its nodes, which may read the names around them."""
 
+    input_types: tuple[Any, ...]
     output_types: tuple[Any, ...]
-    """The declared `ValueInfo` of each output. They are hints, and often absent or wrong."""
+    """The declared `ValueInfo` of each value. They are hints, and often absent or wrong."""
 
     @abstractmethod
     def __call__(self, *inputs: Value) -> list[Value]: ...

@@ -14,8 +14,9 @@ from onnxjit.ir.indexing import (
     to_dim,
     true_positions,
 )
+from onnxjit.ir.primitives import Reindex
 from onnxjit.ir.reductions import reduce
-from onnxjit.ir.trace import constant, require, static_int
+from onnxjit.ir.trace import constant, known, require, static_int
 from onnxjit.ir.views import (
     as_size,
     narrow,
@@ -84,8 +85,7 @@ def gather_nd(x: Tensor, indices: Tensor, *, batch_dims: int = 0) -> Tensor:
 
 @op("NonZero")
 def non_zero(x: Tensor) -> Tensor:
-    mask = ~equal(x, constant("", OBJECT)) if x.dtype == OBJECT else cast(x, BOOL)
-    places = true_positions(reshape(mask, [x.size]))
+    places = _non_zero_places(x)
     if x.rank == 0:
         return full([0, places.size], 0, INT64)
     rows = []
@@ -94,6 +94,17 @@ def non_zero(x: Tensor) -> Tensor:
         rows.append(places - outer * size)
         places = outer
     return stack([places, *reversed(rows)], 0)
+
+
+def _non_zero_places(x: Tensor) -> Tensor:
+    if x.dtype == OBJECT:
+        x = ~equal(x, constant("", OBJECT))
+    # Exporters spell arange as the NonZero of a tensor of ones, whose count needs no data.
+    if isinstance(x.node.primitive, Reindex):
+        sources = map(known, x.node.inputs)
+        if all(source is not None and source.all() for source in sources):
+            return positions([x.size], 0)
+    return true_positions(reshape(cast(x, BOOL), [x.size]))
 
 
 @op("Compress")

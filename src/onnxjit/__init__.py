@@ -1,5 +1,11 @@
 """An ONNX inference engine that compiles each model to native code."""
 
+from onnxjit.api.compat import (
+    GraphOptimizationLevel,
+    InferenceSession,
+    SessionOptions,
+    get_available_providers,
+)
 from onnxjit.api.session import Session, load
 from onnxjit.errors import (
     InputError,
@@ -11,11 +17,14 @@ from onnxjit.errors import (
     SequenceError,
     UnsupportedError,
 )
+from onnxjit.ops.custom import host_op
 from onnxjit.ops.registry import op
 
 __version__ = "0.1.0"
 
 __all__ = [
+    "GraphOptimizationLevel",
+    "InferenceSession",
     "InputError",
     "ModelError",
     "ModelWarning",
@@ -24,7 +33,10 @@ __all__ = [
     "RunError",
     "SequenceError",
     "Session",
+    "SessionOptions",
     "UnsupportedError",
+    "get_available_providers",
+    "host_op",
     "load",
     "op",
 ]

@@ -84,7 +84,8 @@ def _typed(name: str, value: Any, dtype: DType) -> Array:
         if dtype != BOOL and whole and not low <= int(array.min()) <= int(array.max()) <= high:
             spread = f"values from {array.min()} to {array.max()}"
             raise InputError(f"input {name!r} has {spread}, which do not fit {dtype.name}.", fix)
-    return np.require(array, dtype, ["C", "A", "E"])
+    # Generated code knows a type by the identity of its object, which the view makes sure of.
+    return np.require(array, dtype, ["C", "A", "E"]).view(dtype)
 
 
 def _strings(name: str, array: Array) -> Array:

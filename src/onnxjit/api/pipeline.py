@@ -6,21 +6,35 @@ from typing import Literal, Protocol
 import numpy as np
 
 from onnxjit import debug
+from onnxjit.cpu.compile import compile_program
+from onnxjit.cpu.schedule import Machine
 from onnxjit.ir import evaluate
 from onnxjit.ir.dtypes import Array
 from onnxjit.ir.graph import Graph
 from onnxjit.ir.primitives import Parameter
+from onnxjit.kernels.fusion import fuse
+from onnxjit.kernels.lower import lower
+from onnxjit.kernels.text import Printer
+from onnxjit.native.target import host_target
+from onnxjit.passes.optimize import optimize as simplify
+from onnxjit.runtime.executable import Executable
 
 Optimize = Literal["none", "basic", "all"]
 
 
 class Runner(Protocol):
+    @property
+    def checks_feeds(self) -> bool:
+        """Whether `run` may be given feeds that have not been prepared."""
+
     def run(self, feeds: Mapping[str, Array]) -> list[Array] | None:
         """The graph's results, or None unless the feeds are exactly the arrays that it takes."""
 
 
 class Interpreted:
-    """Runs each primitive in NumPy. It takes only feeds that have been prepared."""
+    """Runs each primitive in NumPy."""
+
+    checks_feeds = False
 
     def __init__(self, graph: Graph) -> None:
         self._graph = graph
@@ -34,4 +48,13 @@ class Interpreted:
 
 def build(graph: Graph, optimize: Optimize, threads: int) -> Runner:
     debug.show("graph", graph)
-    return Interpreted(graph)
+    if optimize == "none":
+        return Interpreted(graph)
+    simplify(graph, algebraic=optimize == "all")
+    debug.show("optimized", graph)
+    program = lower(graph, fuse=optimize == "all")
+    if optimize == "all":
+        fuse(program)
+    if debug.is_on("kernels"):
+        debug.show("kernels", Printer().program(program))
+    return Executable(compile_program(program, Machine(host_target(), threads)))

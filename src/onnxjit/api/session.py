@@ -8,15 +8,17 @@ from typing import Any, get_args
 
 from onnxjit.api import pipeline
 from onnxjit.api.feeds import describe, is_required, named_sizes, prepare, suggest
-from onnxjit.api.pipeline import Optimize
-from onnxjit.api.variants import Variants
+from onnxjit.api.pipeline import Optimize, Runner
+from onnxjit.api.variants import Compiled, Variants
 from onnxjit.errors import InputError, OptionError, RunError, SequenceError
 from onnxjit.ir.dtypes import Array
+from onnxjit.ir.primitives import GuardFailed
 from onnxjit.loader.model import Metadata, ValueInfo
 from onnxjit.loader.read import Source, read_model
 from onnxjit.loader.support import check_supported
-from onnxjit.loader.variant import NeedsFeeds, Variant
+from onnxjit.loader.variant import NeedsFeeds, Variant, assemble
 from onnxjit.runtime.cores import usable_cores
+from onnxjit.runtime.executable import Executable
 
 
 def load(
@@ -72,7 +74,9 @@ class Session:
         self._variants = Variants(
             model, partial(pipeline.build, optimize=optimize, threads=threads)
         )
-        self._shapes: dict[str, tuple[int, ...]] = {}
+        self._positions = {name: i for i, name in enumerate(self._output_names)}
+        self._direct: Compiled | None = None
+        self._last_run: Runner | dict[str, tuple[int, ...]] = {}
         self._compile_ahead()
 
     def _compile_ahead(self) -> None:
@@ -81,7 +85,11 @@ class Session:
         ranks = tuple((i.name, len(i.shape)) for i in required if i.shape is not None)
         if len(ranks) == len(self.inputs):
             with suppress(NeedsFeeds, SequenceError):
-                self._variants.get(Variant(self._output_names, ranks))
+                self._prefer(self._variants.get(Variant(self._output_names, ranks)))
+
+    def _prefer(self, compiled: Compiled) -> None:
+        if compiled.is_direct and compiled.variant.outputs == self._output_names:
+            self._direct = compiled
 
     def run(self, feeds: Mapping[str, Any], outputs: Sequence[str] | None = None) -> dict[str, Any]:
         """The outputs by name. `outputs` picks some, and may name intermediate values too."""
@@ -90,6 +98,24 @@ class Session:
 
     def run_in_order(self, feeds: Mapping[str, Any], outputs: Sequence[str] | None) -> list[Any]:
         """As `run`, but gives a list."""
+        direct, positions = self._direct, self._positions
+        if direct and (
+            outputs is None or (type(outputs) is list and positions.keys() >= set(outputs))
+        ):
+            try:
+                results = direct.runner.run(feeds)
+            except GuardFailed:
+                results = None
+            if results is not None:
+                self._last_run = direct.runner
+                if not direct.gives_only_tensors:
+                    results = assemble(direct.forms, results)
+                return results if outputs is None else [results[positions[n]] for n in outputs]
+        return self._prepare_and_run(feeds, outputs)
+
+    def _prepare_and_run(
+        self, feeds: Mapping[str, Any], outputs: Sequence[str] | None
+    ) -> list[Any]:
         graph = self._model.graph
         arrays = prepare(graph, feeds)
         shapes = {name: array.shape for name, array in arrays.items()}
@@ -97,8 +123,9 @@ class Session:
         if conflict and self._check_dims:
             raise conflict
         computed = self._computed_for(outputs)
-        _, results = self._variants.run(arrays, computed, tied=conflict is None)
-        self._shapes = shapes
+        compiled, results = self._variants.run(arrays, computed, tied=conflict is None)
+        self._last_run = shapes
+        self._prefer(compiled)
         return results if outputs is None else [results[computed.index(n)] for n in outputs]
 
     def _computed_for(self, outputs: Sequence[str] | None) -> tuple[str, ...]:
@@ -140,7 +167,10 @@ class Session:
     @property
     def dynamic_dims(self) -> dict[str, int]:
         """The size that each named dimension had in the last run."""
-        return named_sizes(self._model.graph, self._shapes)[0]
+        last = self._last_run
+        shapes = last.last_shapes() if isinstance(last, Executable) else last
+        assert isinstance(shapes, dict)
+        return named_sizes(self._model.graph, shapes)[0]
 
     def summary(self) -> str:
         """The model's inputs, outputs, operators and size, for reading."""

@@ -10,6 +10,7 @@ from onnxjit.errors import UnsupportedError
 from onnxjit.ir.dtypes import OBJECT, Array
 from onnxjit.ir.graph import Graph
 from onnxjit.ir.primitives import GuardFailed
+from onnxjit.ir.trace import USUAL
 from onnxjit.loader.model import Model
 from onnxjit.loader.variant import Axis, NeedsFeeds, Variant, assemble, trace_variant
 
@@ -25,11 +26,13 @@ class Compiled:
     variant: Variant
     runner: Runner
     forms: tuple[str | int, ...]
+    gives_only_tensors: bool
 
     @property
     def is_direct(self) -> bool:
-        """Whether the runner can take the user's feeds, and give the outputs, just as they are."""
-        return not self.variant.values and all(form == "tensor" for form in self.forms)
+        """Whether the runner may be offered any feeds as they come, and is the best for them."""
+        usual = self.variant.tied and not self.variant.values and USUAL not in self.variant.refuted
+        return usual and self.runner.checks_feeds
 
 
 class Variants:
@@ -47,7 +50,8 @@ class Variants:
             compiled = self._compiled.pop(variant, None)
             if compiled is None:
                 traced = trace_variant(self._model, variant, self._warned)
-                compiled = Compiled(variant, self._build(traced.graph), traced.forms)
+                plain = all(form == "tensor" for form in traced.forms)
+                compiled = Compiled(variant, self._build(traced.graph), traced.forms, plain)
             self._compiled[variant] = compiled
             if len(self._compiled) > MOST_VARIANTS:
                 del self._compiled[next(iter(self._compiled))]

@@ -103,7 +103,7 @@ class Evaluator:
         for position, stack in enumerate(stacks):
             rows = [trip[position] for trip in trips]
             if len({row.shape for row in rows}) > 1:
-                raise p.uneven_rows(node.origin)
+                raise p.uneven_rows(self.sizes, node.origin)
             if rows:
                 self.bind(loop.symbols, stack.shape[1:], rows[0].shape)
             empty = np.empty((0, *concrete(stack.shape[1:], self.sizes)), stack.dtype)
@@ -148,7 +148,7 @@ def compute(
             return np.array(wrapped, np.uint64).astype(dtype).reshape(shape)
         case p.Iota(value):
             grid = _grid(result[1], shape, sizes)
-            return np.broadcast_to(np.asarray(_on_grid(value, grid), dtype), shape)
+            return np.broadcast_to(np.asarray(on_grid(value, grid), dtype), shape)
         case p.Map(function):
             return scalars.compute(function, inputs, dtype)
         case p.Reshape():
@@ -192,13 +192,14 @@ def _grid(
     return {**sizes, **dict(zip(p.axes_of(symbolic), np.indices(shape, sparse=True)))}
 
 
-def _on_grid(dim: Dim, grid: Mapping[Symbol, Any]) -> Any:
+def on_grid(dim: Dim, grid: Mapping[Symbol, Any]) -> Any:
+    """`dim`, where symbols stand for arrays that broadcast."""
     if isinstance(dim, Symbol):
         return grid[dim]
     if isinstance(dim, Call):
-        return _CALLS[dim.function](*(_on_grid(arg, grid) for arg in dim.args))
+        return _CALLS[dim.function](*(on_grid(arg, grid) for arg in dim.args))
     return sum(
-        factor * math.prod(_on_grid(atom, grid) for atom in monomial)
+        factor * math.prod(on_grid(atom, grid) for atom in monomial)
         for monomial, factor in dims.terms(dim).items()
     )
 
@@ -222,8 +223,8 @@ def _reindex(
             strided = np.lib.stride_tricks.as_strided(corner, shape, steps, writeable=False)  # type: ignore[arg-type]
             return strided.view(x.dtype)
     grid = _grid(symbolic, shape, sizes)
-    picked = _pick(x, [_on_grid(index, grid) for index in view.source], shape)
-    return picked if view.valid == 1 else np.where(_on_grid(view.valid, grid), picked, inputs[1])
+    picked = _pick(x, [on_grid(index, grid) for index in view.source], shape)
+    return picked if view.valid == 1 else np.where(on_grid(view.valid, grid), picked, inputs[1])
 
 
 def _clamped(x: Array, indices: Sequence[Array]) -> tuple[Array, ...]:

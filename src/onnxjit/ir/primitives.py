@@ -288,7 +288,7 @@ def subgraphs(primitive: Primitive) -> tuple[Graph, ...]:
     return (primitive.body,) if isinstance(primitive, Loop) else ()
 
 
-def uneven_rows(node: str) -> RunError:
+def uneven_rows(sizes: Mapping[Symbol, Dim], node: str) -> RunError:
     """What a loop raises when it cannot stack its rows."""
     fix = "give each scan output the same shape on every trip, or collect them in a sequence."
     return RunError("a scan output changed its shape between trips.", fix, node)

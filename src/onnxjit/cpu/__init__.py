@@ -1,0 +1,1 @@
+"""The CPU backend: schedules that turn kernels into vectorised, threaded LLVM IR."""

@@ -1,0 +1,63 @@
+"""Compiles a program for a processor."""
+
+from onnxjit.cpu.driver import Driver
+from onnxjit.cpu.entry import Entry
+from onnxjit.cpu.frame import Frame, define_service
+from onnxjit.cpu.launch import Launchers
+from onnxjit.cpu.schedule import Machine
+from onnxjit.cpu.weights import Weights
+from onnxjit.ir import dims
+from onnxjit.ir.dims import Symbol
+from onnxjit.ir.primitives import Guard
+from onnxjit.kernels import program as k
+from onnxjit.native.function import Module
+from onnxjit.native.jit import compile_module
+from onnxjit.runtime.image import Image, Place
+
+
+def compile_program(program: k.Program, machine: Machine) -> Image:
+    weights = Weights(machine.target)
+    for step in k.every_step(program.steps):
+        if isinstance(step, k.Launch):
+            step.kernel = weights.arrange(step.kernel)
+    given = dims.symbols_in(size for buffer in program.inputs.values() for size in buffer.shape)
+    checks, steps, all_checked = _hoist_checks(program.steps, given)
+    launched = {x for step in steps if isinstance(step, k.Launch) for x in step.writes()}
+    early = [
+        buffer
+        for buffer, shape in program.outputs
+        if all_checked and buffer in launched and dims.symbols_in(shape) <= given
+    ]
+
+    image, module = Image(threads=machine.threads), Module()
+    frame = Frame(image)
+    frame.share_slots(steps, [buffer for buffer, _ in program.outputs])
+    define_service(module)
+    driver = Driver(module, frame, Launchers(module, frame, machine), machine.target)
+    Entry(module, frame, machine.target, program, early).define(
+        driver.define(checks), driver.define(steps)
+    )
+    image.inputs = {n: Place(frame.slot(x), x.dtype, x.shape) for n, x in program.inputs.items()}
+    image.outputs = [Place(frame.slot(x), x.dtype, shape) for x, shape in program.outputs]
+    image.imports = tuple(module.declarations)
+    image.code = compile_module(module, machine.target)
+    return image
+
+
+def _hoist_checks(
+    steps: list[k.Step], given: frozenset[Symbol]
+) -> tuple[list[k.Step], list[k.Step], bool]:
+    """The checks on the inputs' sizes, the other steps, and whether no such check is among those.
+
+    A check that follows a guard on data has to stay there, since it relies on that guard.
+    """
+    checks: list[k.Step] = []
+    rest: list[k.Step] = []
+    guarded, all_checked = False, True
+    for step in steps:
+        on_inputs = isinstance(step, k.Verify) and step.node.symbols() <= given
+        (checks if on_inputs and not guarded else rest).append(step)
+        all_checked &= not (on_inputs and guarded)
+        if isinstance(step, k.Verify) and not on_inputs:
+            guarded |= isinstance(step.node.primitive, Guard)
+    return checks, rest, all_checked

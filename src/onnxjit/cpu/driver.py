@@ -1,0 +1,134 @@
+"""The function that runs a program's steps in order. It is false if Python raised an error."""
+
+from dataclasses import dataclass
+from functools import partial
+
+from onnxjit.cpu.frame import Frame, ask, byte_count, reserve, word
+from onnxjit.cpu.launch import Launchers
+from onnxjit.cpu.site import Site
+from onnxjit.ir import primitives as p
+from onnxjit.ir.dims import Symbol
+from onnxjit.kernels import program as k
+from onnxjit.kernels.scalar import Buffer
+from onnxjit.native.function import Module
+from onnxjit.native.target import Target
+from onnxjit.native.values import BIT, I32, I64, PTR, U8, Value
+from onnxjit.runtime import image as layout
+from onnxjit.runtime.image import HostCall, Place
+
+_TRIPS_PER_POLL = 4096
+
+_LONGEST_FUNCTION = 64
+"""In steps. LLVM's time grows faster than the length of a function."""
+
+
+@dataclass(frozen=True)
+class FrameReader:
+    """Reads the frame afresh each time, since steps change it."""
+
+    layout: Frame
+    frame: Value
+
+    def size(self, symbol: Symbol) -> Value:
+        return self.frame.function.load(word(self.frame, self.layout.symbol(symbol)), I64)
+
+    def pointer(self, buffer: Buffer) -> Value:
+        return self.frame.function.load(word(self.frame, self.layout.slot(buffer)), PTR)
+
+    def assign(self, symbol: Symbol, value: Value) -> None:
+        self.frame.function.store(value, word(self.frame, self.layout.symbol(symbol)))
+
+
+@dataclass(frozen=True)
+class Driver:
+    module: Module
+    layout: Frame
+    launchers: Launchers
+    target: Target
+
+    def define(self, steps: list[k.Step]) -> str:
+        """The name of a new function of the frame that runs `steps`."""
+        name = f"steps{len(self.module.functions)}"
+        f = self.module.function(name, BIT, PTR, attributes="noinline")
+        self._steps(FrameReader(self.layout, f.parameters[0]), steps)
+        f.ret(1)
+        return name
+
+    def _steps(self, reader: FrameReader, steps: list[k.Step]) -> None:
+        if len(steps) <= _LONGEST_FUNCTION:
+            for step in steps:
+                self._step(reader, step)
+            return
+        for start in range(0, len(steps), _LONGEST_FUNCTION):
+            self._call(reader.frame, self.define(steps[start : start + _LONGEST_FUNCTION]))
+
+    @staticmethod
+    def _call(frame: Value, name: str, *arguments: Value) -> None:
+        f = frame.function
+        with f.when(~f.call(name, BIT, frame, *arguments)):
+            f.ret(0)
+
+    def _step(self, reader: FrameReader, step: k.Step) -> None:
+        frame, f = reader.frame, reader.frame.function
+        site = Site(f, self.target, reader)
+        match step:
+            case k.Launch():
+                name, slots = self.launchers.find(step)
+                self._call(frame, name, f.table(slots, I32))
+            case k.Verify(node):
+                check = node.primitive
+                assert isinstance(check, p.Check | p.Guard)
+                self._know(node.symbols())
+                with f.when(~site.condition(check.condition)):
+                    ask(frame, self.layout.request(partial(check.failure, node=node.origin)))
+            case k.Read(source, symbols):
+                for position, symbol in enumerate(symbols):
+                    value = f.load(reader.pointer(source).moved(position, I64), I64)
+                    reader.assign(symbol, value.at_least(symbol.low).at_most(symbol.high))
+            case k.Assign(values):
+                for symbol, value in [(symbol, site.dim(dim)) for symbol, dim in values.items()]:
+                    reader.assign(symbol, value)
+            case k.CallHost(node, inputs, outputs):
+                self._know(node.symbols())
+                places = (
+                    tuple(
+                        Place(self.layout.slot(b), x.dtype, x.shape)
+                        for b, x in zip(buffers, tensors)
+                    )
+                    for buffers, tensors in ((inputs, node.inputs), (outputs, node.outputs))
+                )
+                ask(frame, self.layout.request(HostCall(node, *places)))
+            case k.Move(source, target):
+                a, b = (word(frame, self.layout.slot(buffer)) for buffer in (source, target))
+                old = f.load(b, I64, 2)
+                f.store(f.load(a, I64, 2), b)
+                f.store(old, a)
+            case k.Append():
+                self._append(site, reader, step)
+            case k.Branch(condition, if_true, if_false):
+                for taken in f.either(site.condition(condition)):
+                    self._steps(reader, if_true if taken else if_false)
+            case k.Repeat(trip, limit, going, body):
+                reader.assign(trip, f.constant(0))
+                with f.forever() as leave:
+                    stopped = f.load(reader.pointer(going), U8).equals(0)
+                    leave.when(stopped | (site.dim(trip) >= site.dim(limit)))
+                    self._steps(reader, body)
+                    reader.assign(trip, site.dim(trip) + 1)
+                    with f.when((site.dim(trip) % _TRIPS_PER_POLL).equals(0)):
+                        ask(frame, layout.POLL)
+
+    def _know(self, symbols: frozenset[Symbol]) -> None:
+        """Python will look these up in the frame."""
+        for symbol in sorted(symbols, key=str):
+            self.layout.symbol(symbol)
+
+    def _append(self, site: Site, reader: FrameReader, step: k.Append) -> None:
+        f, frame, position = site.f, reader.frame, site.dim(step.position)
+        for symbol, size in step.steady.items():
+            with f.when((position > 0) & site.dim(symbol).differs(site.dim(size))):
+                ask(frame, self.layout.request(partial(p.uneven_rows, node=step.origin)))
+            reader.assign(symbol, site.dim(size))
+        row = byte_count(f, list(map(site.dim, step.shape)), step.source.dtype.itemsize)
+        reserve(frame, self.layout.slot(step.target), row * (position + 1), layout.GROW_KEEPING)
+        f.copy(reader.pointer(step.target).moved(row * position), reader.pointer(step.source), row)

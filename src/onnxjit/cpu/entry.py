@@ -1,0 +1,180 @@
+"""The function that Python calls: a builtin that takes the feeds and gives a list of arrays.
+
+It checks the inputs, makes the outputs and runs the model with the GIL released, all without going
+through the interpreter. It gives None if the feeds are anything but a dict of exactly the right
+arrays; Python then converts them, or explains what is wrong.
+"""
+
+import numpy as np
+
+from onnxjit.cpu.driver import FrameReader
+from onnxjit.cpu.frame import Frame, byte_count, word
+from onnxjit.cpu.site import Site
+from onnxjit.ir.dims import Shape, Symbol
+from onnxjit.kernels.program import Program
+from onnxjit.kernels.scalar import Buffer
+from onnxjit.native.function import Function, Module
+from onnxjit.native.target import Target
+from onnxjit.native.values import BIT, I32, I64, PTR, Kind, Value
+from onnxjit.runtime.executable import NEW_ARRAY
+from onnxjit.runtime.service import stored_as
+
+# Offsets in PyObject and in NumPy's PyArrayObject, whose layout is part of its binary interface.
+_TYPE = object.__basicsize__ - 8
+_DATA, _RANK, _SHAPE, _DTYPE, _FLAGS = (object.__basicsize__ + at for at in (0, 8, 16, 40, 48))
+_CONTIGUOUS_AND_ALIGNED = 0x101
+
+
+def _field(thing: Value, offset: int, kind: Kind = PTR) -> Value:
+    return thing.function.load(thing.moved(offset), kind)
+
+
+class Entry:
+    """`early` are the outputs whose sizes follow from the inputs', which kernels fill in place."""
+
+    def __init__(
+        self, module: Module, layout: Frame, target: Target, program: Program, early: list[Buffer]
+    ) -> None:
+        self.module, self.layout, self.target = module, layout, target
+        self.program, self.early = program, early
+        self._words: dict[object, int] = {}
+
+    def _object(self, frame: Value, thing: object) -> Value:
+        key = type(thing), thing
+        if key not in self._words:
+            self._words[key] = self.layout.object(thing)
+        return frame.function.load(word(frame, self._words[key]), PTR)
+
+    def define(self, checks: str, steps: str) -> None:
+        """`checks` and `steps` name the functions to run before and after making the outputs."""
+        self._define_take()
+        self._define_make()
+        f = self.module.function("entry", PTR, PTR, PTR)
+        frame = _field(f.parameters[0], _DATA)
+        none = self._object(frame, None)
+
+        def decline() -> None:
+            f.run("Py_IncRef", none)
+            f.ret(none)
+
+        with f.when(_field(f.parameters[1], _TYPE).differs(self._object(frame, dict))):
+            decline()
+        # The copy keeps the arrays alive, whatever other threads do to the caller's dict.
+        feeds = f.call("PyDict_Copy", PTR, f.parameters[1])
+        with f.when(feeds.equals(0)):
+            f.ret(0)
+        with f.when(~f.call(self._define_inputs(), BIT, frame, feeds)):
+            f.run("Py_DecRef", feeds)
+            decline()
+        results = f.call("PyList_New", PTR, len(self.program.outputs))
+        succeeded = f.call(self._define_run(checks, steps), BIT, frame, results)
+        f.run("Py_DecRef", feeds)
+        with f.when(~succeeded):
+            f.run("Py_DecRef", results)
+            f.ret(0)
+        f.ret(results)
+
+    def _define_take(self) -> None:
+        """`take(frame, feeds, name, dtype, rank, slot)` gives an input's shape, or null."""
+        f = self.module.function("take", PTR, PTR, PTR, PTR, PTR, I64, I64, attributes="noinline")
+        frame, feeds, name, dtype, rank, slot = f.parameters
+        array = f.call("PyDict_GetItem", PTR, feeds, name)
+        with f.when(array.equals(0)):
+            f.ret(0)
+        with f.when(_field(array, _TYPE).differs(self._object(frame, np.ndarray))):
+            f.ret(0)
+        dense = (_field(array, _FLAGS, I32) & _CONTIGUOUS_AND_ALIGNED).equals(
+            _CONTIGUOUS_AND_ALIGNED
+        )
+        typed = _field(array, _DTYPE).equals(dtype) & _field(array, _RANK, I32).to(I64).equals(rank)
+        with f.when(~(dense & typed)):
+            f.ret(0)
+        f.store(_field(array, _DATA), word(frame, slot))
+        f.ret(rank.equals(0).select(frame, _field(array, _SHAPE)))
+
+    def _define_inputs(self) -> str:
+        f = self.module.function("inputs", BIT, PTR, PTR)
+        frame, feeds = f.parameters
+        reader = FrameReader(self.layout, frame)
+        _fail_if(f, f.call("PyDict_Size", I64, feeds).differs(len(self.program.inputs)))
+        known: dict[Symbol, Value] = {}
+        for name, buffer in self.program.inputs.items():
+            described = (self._object(frame, x) for x in (name, stored_as(buffer.dtype)))
+            shape = f.call(
+                "take", PTR, frame, feeds, *described, len(buffer.shape), self.layout.slot(buffer)
+            )
+            _fail_if(f, shape.equals(0))
+            wrong = f.constant(0, BIT)
+            for axis, size in enumerate(buffer.shape):
+                actual = f.load(shape.moved(axis, I64), I64)
+                if isinstance(size, Symbol) and size not in known:
+                    known[size] = actual
+                else:
+                    wrong |= actual.differs(size if isinstance(size, int) else known[size])  # type: ignore[index]
+            _fail_if(f, wrong)
+        for symbol, value in known.items():
+            reader.assign(symbol, value)
+        f.ret(1)
+        return f.name
+
+    def _define_make(self) -> None:
+        """`make(frame, results, position, dtype, rank, shape)` gives an output's data, or null."""
+        f = self.module.function("make", PTR, PTR, PTR, I64, PTR, I32, PTR, attributes="noinline")
+        frame, results, position, dtype, rank, shape = f.parameters
+        null, zero = f.constant(0, PTR), f.constant(0, I32)
+        f.run("Py_IncRef", dtype)
+        array = f.call(
+            NEW_ARRAY,
+            PTR,
+            self._object(frame, np.ndarray),
+            dtype,
+            rank,
+            shape,
+            null,
+            null,
+            zero,
+            null,
+        )
+        with f.when(array.equals(0)):
+            f.ret(0)
+        f.call("PyList_SetItem", I32, results, position, array)
+        f.ret(_field(array, _DATA))
+
+    def _define_run(self, checks: str, steps: str) -> str:
+        f = self.module.function("run", BIT, PTR, PTR)
+        frame, results = f.parameters
+        reader = FrameReader(self.layout, frame)
+        site = Site(f, self.target, reader)
+        sizes = f.stack(
+            f"[{max((len(shape) for _, shape in self.program.outputs), default=0)} x i64]"
+        )
+
+        def make(position: int, buffer: Buffer, shape: Shape) -> Value:
+            for axis, size in enumerate(shape):
+                f.store(site.dim(size), sizes.moved(axis, I64))
+            dtype, rank = self._object(frame, stored_as(buffer.dtype)), f.constant(len(shape), I32)
+            data = f.call("make", PTR, frame, results, position, dtype, rank, sizes)
+            _fail_if(f, data.equals(0))
+            return data
+
+        _fail_if(f, results.equals(0))
+        _fail_if(f, ~f.call(checks, BIT, frame))
+        for position, (buffer, shape) in enumerate(self.program.outputs):
+            if buffer in self.early:
+                f.store(make(position, buffer, shape), word(frame, self.layout.slot(buffer)))
+                f.store(f.constant(2**62), word(frame, self.layout.slot(buffer) + 1))
+        thread = f.call("PyEval_SaveThread", PTR)
+        succeeded = f.call(steps, BIT, frame)
+        f.run("PyEval_RestoreThread", thread)
+        _fail_if(f, ~succeeded)
+        for position, (buffer, shape) in enumerate(self.program.outputs):
+            if buffer not in self.early:
+                size = byte_count(f, list(map(site.dim, shape)), buffer.dtype.itemsize)
+                f.copy(make(position, buffer, shape), reader.pointer(buffer), size)
+        f.ret(1)
+        return f.name
+
+
+def _fail_if(f: Function, condition: Value) -> None:
+    with f.when(condition):
+        f.ret(0)

@@ -1,0 +1,119 @@
+"""Compiles each distinct kernel once, with a function that readies its memory and starts it."""
+
+from dataclasses import dataclass
+
+from onnxjit.cpu import loops
+from onnxjit.cpu.attention import schedule_attention
+from onnxjit.cpu.frame import Frame, byte_count, reserve, word
+from onnxjit.cpu.gemm import schedule_gemm
+from onnxjit.cpu.schedule import Machine, Schedule, Task
+from onnxjit.cpu.site import Site
+from onnxjit.cpu.sort import schedule_sort
+from onnxjit.cpu.trees import schedule_descend
+from onnxjit.ir.dims import Symbol
+from onnxjit.kernels import program as k
+from onnxjit.kernels.scalar import Buffer
+from onnxjit.kernels.text import Printer
+from onnxjit.native.function import Module
+from onnxjit.native.values import BIT, I32, I64, PTR, Kind, Value
+from onnxjit.runtime import image as layout
+from onnxjit.runtime.pool import SHARE
+
+
+def schedule(kernel: k.Kernel, machine: Machine) -> Schedule:
+    match kernel:
+        case k.Store():
+            return loops.schedule_store(kernel, machine)
+        case k.Rows():
+            return loops.schedule_rows(kernel, machine)
+        case k.Gemm():
+            return schedule_gemm(kernel, machine)
+        case k.Attention():
+            return schedule_attention(kernel, machine)
+        case k.Scatter():
+            return loops.schedule_scatter(kernel, machine)
+        case k.Scan():
+            return loops.schedule_scan(kernel, machine)
+        case k.Sort():
+            return schedule_sort(kernel, machine)
+        case k.Descend():
+            return schedule_descend(kernel, machine)
+
+
+@dataclass(frozen=True)
+class _Arguments:
+    """A kernel finds its buffers through `slots`, a table that differs from use to use."""
+
+    layout: Frame
+    buffers: list[Buffer]
+    frame: Value
+    slots: Value
+
+    def _read(self, place: Value, kind: Kind) -> Value:
+        """A load at the start of the function, as the frame stays the same while it runs."""
+        return self.frame.function.pure(f"load {kind.name}, {place}", kind, 1, place)
+
+    def slot(self, buffer: Buffer) -> Value:
+        return self._read(self.slots.moved(self.buffers.index(buffer), I32), I32).to(I64)
+
+    def size(self, symbol: Symbol) -> Value:
+        assert symbol.extent is None, f"no loop defines {symbol}"
+        return self._read(word(self.frame, self.layout.symbol(symbol)), I64)
+
+    def pointer(self, buffer: Buffer) -> Value:
+        return self._read(word(self.frame, self.slot(buffer)), PTR)
+
+
+class Launchers:
+    def __init__(self, module: Module, frame: Frame, machine: Machine) -> None:
+        self._module, self._frame, self._machine = module, frame, machine
+        self._names: dict[str, str] = {}
+
+    def find(self, step: k.Launch) -> tuple[str, list[int]]:
+        """The name of `launch(frame, slots)`, which is false on an error, and the slots to pass."""
+        printer = Printer()
+        printer.kernel(step.kernel)
+        buffers, text = list(printer.buffers), printer.text()
+        private = k.private_buffers(step.kernel)
+        if text not in self._names:
+            name = self._names[text] = f"{type(step.kernel).__name__.lower()}{len(self._names)}"
+            plan = schedule(step.kernel, self._machine)
+            self._define_kernel(name, plan, buffers)
+            self._define_launch(name, plan, buffers, [x for x in step.writes() if x not in private])
+        return f"launch_{self._names[text]}", [
+            0 if x in private else self._frame.slot(x) for x in buffers
+        ]
+
+    def _define_kernel(self, name: str, plan: Schedule, buffers: list[Buffer]) -> None:
+        f = self._module.function(name, None, PTR, PTR, I64, I64, I64, attributes="noinline")
+        frame, slots, index, count, thread = f.parameters
+        site = Site(f, self._machine.target, _Arguments(self._frame, buffers, frame, slots))
+        scratch = f.load(word(frame, layout.SCRATCH), PTR).moved(thread * site.dim(plan.scratch))
+        alone = f.constant(0), f.constant(1)
+        plan.body(site, Task(*(alone if plan.tasks == 1 else (index, count)), scratch))
+
+    def _define_launch(
+        self, name: str, plan: Schedule, buffers: list[Buffer], written: list[Buffer]
+    ) -> None:
+        f = self._module.function(f"launch_{name}", BIT, PTR, PTR, attributes="noinline")
+        frame, slots = f.parameters
+        arguments = _Arguments(self._frame, buffers, frame, slots)
+        site = Site(f, self._machine.target, arguments)
+        for buffer in written:
+            size = byte_count(f, list(map(site.dim, buffer.shape)), buffer.dtype.itemsize)
+            reserve(frame, arguments.slot(buffer), size)
+        with f.when(site.dim(plan.size) > 0):
+            if plan.scratch != 0:
+                reserve(
+                    frame,
+                    layout.SCRATCH,
+                    byte_count(f, [site.dim(plan.scratch)], self._machine.threads),
+                )
+            if plan.tasks != 1:
+                tasks = site.dim(plan.tasks)
+                with f.when(tasks > 1):
+                    pool = f.load(word(frame, layout.POOL), PTR)
+                    f.run(SHARE, pool, f.address_of(name), frame, slots, tasks)
+                    f.ret(1)
+            f.run(name, frame, slots, 0, 1, 0)
+        f.ret(1)

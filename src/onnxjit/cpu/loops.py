@@ -1,0 +1,187 @@
+"""Schedules for loop nests: pointwise work, reductions, rows, scatters and scans."""
+
+from onnxjit.cpu import arithmetic
+from onnxjit.cpu.schedule import Machine, Schedule, Scratch, Task
+from onnxjit.cpu.site import Site, unsigned_quotient, widest_regular
+from onnxjit.ir import dims
+from onnxjit.ir.dims import Dim, Symbol
+from onnxjit.ir.scalars import FLOAT_FUNCTIONS
+from onnxjit.kernels import nests, scalar
+from onnxjit.kernels import program as k
+from onnxjit.kernels.program import extent, trips
+from onnxjit.kernels.scalar import Apply, Buffer, Fold, Load, Scalar
+from onnxjit.native.target import Target
+from onnxjit.native.values import Number, Value
+
+_CHUNK = 2048
+"""A long innermost loop is shared among threads in pieces of this many elements."""
+
+
+def cost(*values: Scalar) -> int:
+    """Roughly the instructions for one evaluation."""
+    heavy = (isinstance(x, Apply) and x.function in FLOAT_FUNCTIONS for x in scalar.walk(*values))
+    return sum(12 if is_heavy else 1 for is_heavy in heavy)
+
+
+def work(store: k.Store) -> Dim:
+    fold = store.fold
+    inner = trips(fold.loops) * cost(fold.body) if fold else 0
+    return trips(store.loops) * (inner + cost(store.value))
+
+
+def widths(target: Target, loop: Symbol, *values: Scalar, most: int = 4) -> list[int]:
+    """Vector widths for `loop`. Several registers at once hide the latency of long chains."""
+    parts = list(scalar.walk(*values))
+    lanes = target.lanes(max(4, min(x.dtype.itemsize for x in parts)))
+    irregular = any(loop in y.index.symbols for x in scalar.loads(*values) for y in x.lookups)
+    registers = 1 if irregular else min(most, 4 if cost(*values) < 12 else 2)
+    choices = [lanes * count for count in (4, 2, 1) if count <= registers]
+    return [widest_regular(loop, scalar.all_dims(*values), choices), lanes]
+
+
+def emit_run(
+    site: Site,
+    store: k.Store,
+    loop: Symbol,
+    start: Number = 0,
+    stop: Value | None = None,
+    most: int = 4,
+) -> None:
+    """The store along one loop, in vectors."""
+    for lanes in site.vectors(
+        loop, widths(site.target, loop, store.target, store.value, most=most), start, stop
+    ):
+        lanes.store(store.target, lanes.value(store.value))
+
+
+def emit_store(site: Site, store: k.Store, loops: k.Loops) -> None:
+    """The store over the last of its loops, which `site` leaves open."""
+    fold = store.fold
+    if fold and nests.folds_along_rows(store):
+        for inner in site.nest(loops):
+            inner.store(
+                store.target, inner.value(store.value, {fold: _fold_along_row(inner, fold)})
+            )
+    elif loops:
+        for inner in site.nest(loops[:-1]):
+            emit_run(inner, store, loops[-1])
+    else:
+        site.store(store.target, site.value(store.value))
+
+
+def _fold_along_row(site: Site, fold: Fold) -> Value:
+    loop = fold.loops[-1]
+    wide, lanes = widths(site.target, loop, fold.body)
+    totals = {count: site.new_total(fold, count) for count in (wide, lanes)}
+    size = extent(loop)
+    for outer in site.nest(fold.loops[:-1]):
+        for inner in outer.vectors(loop, [wide, lanes], masked_tail=True):
+            inner.accumulate(fold, totals[inner.lanes], masked=True)
+    total = arithmetic.join_lanes(fold.combiner, totals[wide].get(), lanes)
+    if wide != lanes and not (isinstance(size, int) and size % wide == 0):
+        total = arithmetic.join(fold.combiner, total, totals[lanes].get())
+    return arithmetic.join_lanes(fold.combiner, total)
+
+
+def schedule_store(store: k.Store, machine: Machine) -> Schedule:
+    store = nests.tidy(store, coalesce=True)
+    loops, by_rows = store.loops, nests.folds_along_rows(store)
+    # Threads share the outer loops, flattened. Inner ones stay loops while they are short.
+    shared = len(loops) - (bool(loops) and not by_rows)
+    each = dims.typical(work(store)) // max(dims.typical(trips(loops)), 1)
+    while (
+        shared > 1
+        and isinstance(inner := trips(loops[shared - 1 :]), int)
+        and inner * each <= 4 * _CHUNK
+    ):
+        shared -= 1
+    last = extent(loops[-1]) if loops else 1
+    chunked = not by_rows and not (isinstance(last, int) and last <= _CHUNK)
+    chunks = dims.grouped(dims.ceil_div(last, _CHUNK)) if chunked else 1
+    units = trips(loops[:shared]) * chunks
+
+    def body(site: Site, task: Task) -> None:
+        with site.f.loop(*task.share(site.dim(units))) as unit:
+            position = unsigned_quotient(unit, site.dim(chunks))
+            inner = site.at_position(loops[:shared], position)
+            if not chunked:
+                emit_store(inner, store, loops[shared:])
+            else:
+                start = (unit - position * site.dim(chunks)) * _CHUNK
+                emit_run(inner, store, loops[-1], start, (start + _CHUNK).at_most(site.dim(last)))
+
+    return Schedule(trips(loops), machine.tasks(work(store), units), body)
+
+
+class RowStages:
+    """The stages of a `Rows` kernel, with its private buffers in scratch memory."""
+
+    def __init__(self, kernel: k.Rows, scratch: Scratch) -> None:
+        self.row = kernel.row
+        lengths = {stage.target.buffer: trips(stage.loops) for stage in kernel.stages}
+        self.offsets = {x: scratch.take(lengths[x] * x.dtype.itemsize) for x in kernel.private}
+
+        def on_first_row(x: Scalar) -> Scalar:
+            if isinstance(x, Load) and x.buffer in self.offsets:
+                return Load(x.dtype, x.buffer, dims.substitute(x.offset, {self.row: 0}), x.lookups)
+            return x
+
+        self.stages = [nests.tidy(s.mapped(on_first_row), coalesce=True) for s in kernel.stages]
+        self.work = extent(self.row) * dims.total(map(work, self.stages))
+
+    def emit(self, site: Site, scratch: Value, start: Value, stop: Value) -> None:
+        site = site.using({x: scratch.moved(site.dim(at)) for x, at in self.offsets.items()})
+        with site.f.loop(start, stop) as row:
+            written: list[Buffer] = [stage.target.buffer for stage in self.stages]
+            inner = site.at(self.row, row).using(
+                {x: site.f.pinned(site.pointer(x)) for x in written}
+            )
+            for stage in self.stages:
+                emit_store(inner, stage, stage.loops)
+
+
+def schedule_rows(kernel: k.Rows, machine: Machine) -> Schedule:
+    scratch, count = Scratch(), extent(kernel.row)
+    stages = RowStages(kernel, scratch)
+
+    def body(site: Site, task: Task) -> None:
+        stages.emit(site, task.scratch, *task.share(site.dim(count)))
+
+    return Schedule(count, machine.tasks(stages.work, count), body, scratch.size)
+
+
+def schedule_scatter(kernel: k.Scatter, machine: Machine) -> Schedule:
+    loops, target, value = kernel.store.loops, kernel.store.target, kernel.store.value
+    # Lanes cannot collide if they lie side by side.
+    contiguous = (
+        bool(loops)
+        and dims.stride(target.offset, loops[-1]) == 1
+        and all(loops[-1] not in lookup.index.symbols for lookup in target.lookups)
+    )
+
+    def body(site: Site, task: Task) -> None:
+        for outer in site.nest(loops[:-1] if contiguous else loops):
+            for inner in outer.vectors(loops[-1], [site.target.lanes()]) if contiguous else [outer]:
+                update = inner.value(value)
+                if kernel.combiner:
+                    update = arithmetic.apply(
+                        kernel.combiner, inner.load(target, {}, steady=False), update
+                    )
+                inner.store(target, update)
+
+    return Schedule(trips(loops) * target.buffer.size, 1, body)
+
+
+def schedule_scan(kernel: k.Scan, machine: Machine) -> Schedule:
+    store = kernel.store
+    outer, last = store.loops[:-1], store.loops[-1]
+    fold = Fold(store.value.dtype, kernel.combiner, (last,), store.value)
+
+    def body(site: Site, task: Task) -> None:
+        with site.f.loop(*task.share(site.dim(trips(outer)))) as position:
+            total = site.new_total(fold, 1)
+            for inner in site.at_position(outer, position).nest((last,)):
+                inner.accumulate(fold, total, masked=False)
+                inner.store(store.target, total.get())
+
+    return Schedule(trips(store.loops), machine.tasks(work(store) * 8, trips(outer)), body)

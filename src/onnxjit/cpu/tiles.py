@@ -1,0 +1,182 @@
+"""The innermost kernel of every matrix product and convolution: a tile of sums held in registers.
+
+It knows nothing of shapes or epilogues, so a whole model shares a handful of these functions.
+"""
+
+from dataclasses import dataclass
+
+from onnxjit.cpu.arithmetic import register_kind
+from onnxjit.ir import dims
+from onnxjit.ir.dims import Dim
+from onnxjit.ir.dtypes import INT8, INT16, INT32, UINT8, DType
+from onnxjit.native.function import Function, Module, Variable
+from onnxjit.native.target import Target
+from onnxjit.native.values import I16, I32, I64, PTR, Number, Value, multiply_add
+
+_UNROLL = 4
+_CHAINS = 8
+"""Independent sums needed to keep the multipliers busy."""
+
+
+@dataclass(frozen=True)
+class Tile:
+    """`rows` by `vectors` registers of sums. Each step multiplies `group` neighbours in depth.
+
+    The right operand comes in panels, laid out as `[depth / group, width, group]`.
+    """
+
+    left: DType
+    right: DType
+    sums: DType
+    group: int
+    lanes: int
+    rows: int
+    vectors: int
+
+    @property
+    def width(self) -> int:
+        return self.vectors * self.lanes
+
+    @property
+    def step_bytes(self) -> int:
+        """How much of a panel each step reads."""
+        return self.width * self.group * self.right.itemsize
+
+    @property
+    def prefetches(self) -> int:
+        """How many prefetches each unrolled round of steps makes."""
+        return max(self.step_bytes * _UNROLL // 128, 1)
+
+    def prefetch_count(self, steps: Value) -> Value:
+        return (steps >> 2) * self.prefetches
+
+
+def choose_tile(target: Target, left: DType, right: DType, sums: DType, columns: Dim) -> Tile:
+    group = 1
+    if sums != INT32 or not {left, right} <= {INT8, UINT8}:
+        left = right = sums
+    elif _byte_instruction(target, left, right):
+        group = 4
+    else:
+        # x86's own instruction for bytes saturates. Pairs of 16-bit products are exact.
+        left, group = INT16, 2
+    lanes = target.lanes(sums.itemsize)
+    shapes = [(6, 4), (8, 3), (8, 2), (8, 1)] if target.registers == 32 else [(6, 2), (8, 1)]
+    if target.registers == 16 and group == 1 and target.isa != "generic":
+        shapes.append((4, 3))
+
+    def time(shape: tuple[int, int]) -> float:
+        rows, vectors = shape
+        per_panel = max(rows * vectors, (rows + vectors) * 1.25) / rows
+        return -(-dims.typical(columns) // (vectors * lanes)) * per_panel
+
+    return Tile(left, right, sums, group, lanes, *min(shapes, key=time))
+
+
+def _byte_instruction(target: Target, left: DType, right: DType) -> str | None:
+    """The instruction that adds four products of bytes to each 32-bit lane, if there is one."""
+    vnni = "avx512vnni" if target.isa == "avx512" else "avxvnni"
+    if vnni in target.features and (left, right) == (UINT8, INT8):
+        return f"llvm.x86.avx512.vpdpbusd.{target.vector_bytes * 8}"
+    if "dotprod" in target.features and left == right:
+        return f"llvm.aarch64.neon.{'sdot' if left == INT8 else 'udot'}.v4i32.v16i8"
+    if "i8mm" in target.features and (left, right) == (UINT8, INT8):
+        return "llvm.aarch64.neon.usdot.v4i32.v16i8"
+    return None
+
+
+def dot(target: Target, tile: Tile, total: Value, a: Value, b: Value) -> Value:
+    """`total` plus, in each lane, the sum of its group of products."""
+    f = total.function
+    if tile.group == 1:
+        return multiply_add(a, b, total)
+    if tile.group == 4 and (name := _byte_instruction(target, tile.left, tile.right)):
+        return f.call_pure(name, I32, total.lanes, total, a, b)
+    products = a.to(I32) * b.to(I32)
+    first, *rest = (
+        products.shuffled(range(i, products.lanes, tile.group)) for i in range(tile.group)
+    )
+    return total + sum(rest, first)
+
+
+def multiply(f: Function, target: Target, tile: Tile, rows: Value, *arguments: Number) -> None:
+    """Calls the function for `rows` rows: see `_define` for the arguments."""
+    parts = (tile.left.name, tile.right.name, tile.sums.name, tile.vectors)
+    name = "tile_" + "_".join(map(str, parts))
+    if name not in f.module.functions:
+        g = f.module.function(name, None, I64, *_PARAMETERS)
+        for count in range(tile.rows, 0, -1):
+            _define(f.module, f"{name}_{count}", target, tile, count)
+            with g.when(g.parameters[0].equals(count)):
+                g.run(f"{name}_{count}", *g.parameters[1:])
+                g.ret()
+    f.run(name, rows, *arguments)
+
+
+_PARAMETERS = (PTR, I64, I64, PTR, I64, I64, PTR, I64, I64, PTR, I64)
+
+
+def _define(module: Module, name: str, target: Target, tile: Tile, rows: int) -> None:
+    """Multiplies a few rows by each of `panels` panels, which lie `panel_bytes` apart.
+
+    `starts` has a pointer for each tap and row, to `steps` groups of the left operand. The sums go
+    to `sums`, whose rows are `row_bytes` apart, and are added to what is there if `resume`.
+    Meanwhile, memory from `ahead` on is fetched in strides of `ahead_bytes`, for each panel.
+    """
+    f = module.function(name, None, *_PARAMETERS, attributes="noinline")
+    starts, taps, steps, right, panel_bytes, panels, sums, row_bytes, resume, ahead, ahead_bytes = (
+        f.parameters
+    )
+    kind, lanes = register_kind(tile.sums), tile.lanes
+    cells = [(row, vector) for row in range(rows) for vector in range(tile.vectors)]
+    chains = next(n for n in (1, 2, _UNROLL) if len(cells) * n >= _CHAINS or n == _UNROLL)
+
+    def step(lefts: list[Value], index: Value, offset: int, panel: Value, chain: int) -> None:
+        place = panel.moved(offset * tile.step_bytes)
+        columns = [_load_right(tile, place, vector) for vector in range(tile.vectors)]
+        for row, left in enumerate(lefts):
+            a = _load_left(tile, left.moved(index * tile.group, register_kind(tile.left)), offset)
+            for vector, b in enumerate(columns):
+                total = totals[chain][row, vector]
+                total.set(dot(target, tile, total.get(), a, b))
+
+    with f.loop(0, panels) as number:
+        corner = sums.moved(number * tile.width, kind)
+        places = {(r, v): corner.moved(row_bytes * r).moved(v * lanes, kind) for r, v in cells}
+        totals = [
+            {cell: Variable(f.constant(0, kind, lanes)) for cell in cells} for _ in range(chains)
+        ]
+        with f.when(resume.differs(0)):
+            for cell in cells:
+                totals[0][cell].set(f.load(places[cell], kind, lanes))
+        cursor, fetch = (Variable(base.moved(number * panel_bytes)) for base in (right, ahead))
+        with f.loop(0, taps) as tap:
+            lefts = [f.load(starts.moved(tap * tile.rows + row, PTR), PTR) for row in range(rows)]
+            with f.loop(0, steps & -_UNROLL, _UNROLL) as index:
+                panel = cursor.get()
+                for offset in range(_UNROLL):
+                    step(lefts, index, offset, panel, offset % chains)
+                    for _ in range(offset, tile.prefetches, _UNROLL):
+                        f.prefetch(fetch.get(), locality=2)
+                        fetch.set(fetch.get().moved(ahead_bytes))
+                cursor.set(panel.moved(_UNROLL * tile.step_bytes))
+            with f.loop(steps & -_UNROLL, steps) as index:
+                step(lefts, index, 0, cursor.get(), 0)
+                cursor.set(cursor.get().moved(tile.step_bytes))
+        for cell in cells:
+            first, *rest = (chain[cell].get() for chain in totals)
+            f.store(sum(rest, first), places[cell])
+
+
+def _load_left(tile: Tile, pointer: Value, offset: int) -> Value:
+    f, kind = pointer.function, register_kind(tile.left)
+    pointer = pointer.moved(offset * tile.group, kind)
+    if tile.group == 1:
+        return f.load(pointer, kind).spread(tile.lanes)
+    return f.load(pointer, I32).spread(tile.lanes).bits_as(kind)
+
+
+def _load_right(tile: Tile, pointer: Value, vector: int) -> Value:
+    kind, count = register_kind(tile.right), tile.lanes * tile.group
+    value = pointer.function.load(pointer.moved(vector * count, kind), kind, count)
+    return value.to(I16) if tile.group == 2 else value

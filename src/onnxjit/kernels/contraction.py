@@ -1,0 +1,128 @@
+"""Lowers a contraction: to a matrix product if each operand is reused, and otherwise to a fold."""
+
+from onnxjit.ir import dims
+from onnxjit.ir import primitives as p
+from onnxjit.ir.dims import Dim, Shape, Symbol
+from onnxjit.ir.dtypes import widened
+from onnxjit.ir.graph import Node, Tensor
+from onnxjit.kernels import nests, scalar
+from onnxjit.kernels.placement import expands
+from onnxjit.kernels.program import Gemm, Loops, Store, extent, trips
+from onnxjit.kernels.scalar import Apply, Buffer, Choose, Fold, Literal, Load, Product, Scalar
+from onnxjit.kernels.values import Storage, Values, broadcast, source_index
+
+_FEWEST_COLUMNS = 4
+"""With fewer, most lanes of a product's vectors would be idle."""
+
+_SHORTEST_RUN = 12
+"""Following a pointer for each tap costs too much if each leads to fewer elements."""
+
+
+def is_constant(value: Scalar) -> bool:
+    return all(load.buffer.role == "constant" for load in scalar.loads(value))
+
+
+def lower_contraction(values: Values, node: Node, summed: tuple[int, ...]) -> Storage:
+    (result,) = node.outputs
+    shape = [a if b == 1 else b for a, b in zip(*(x.shape for x in node.inputs))]
+    loops, index = nests.new_loops("i", shape)
+    depth = tuple(loop for loop in loops if index.index(loop) in summed)
+    kept = tuple(loop for loop in loops if loop not in depth)
+    place = tuple(0 if axis in summed else i for axis, i in enumerate(index))
+    (a, left), (b, right) = ((x, values.at(x, broadcast(x, index))) for x in node.inputs)
+    if is_constant(left) and not is_constant(right):
+        a, b, left, right = b, a, right, left
+
+    columns = tuple(loop for loop in kept if loop not in left.symbols)
+    rows = tuple(loop for loop in kept if loop in left.symbols - right.symbols)
+    wide = widened(result.dtype)
+    if (
+        dims.typical(trips(columns)) < _FEWEST_COLUMNS
+        or not (rows or is_constant(right))
+        or not depth
+        or trips(depth) == 0
+    ):
+        term = Apply(wide, "mul", (scalar.cast(left, wide), scalar.cast(right, wide)))
+        total = nests.tidy_fold(Fold(wide, "add", depth, term))
+        return values.write(result, kept, place, scalar.cast(total, result.dtype))
+
+    if not _has_long_runs(left, depth):
+        left = _rearranged(values, a, broadcast(a, index), depth)
+    batch = tuple(loop for loop in kept if loop not in rows + columns)
+    order = [index.index(loop) for loop in batch + rows + columns]
+    storage = Storage.dense(Buffer(result.dtype, result.shape), result.shape, order)
+    depth = nests.ordered_by(_padded_load(left), depth)
+    depth, (left, right, target) = _with_one_run(depth, left, right, storage.load(place))
+    groups = {"g": batch, "m": rows, "n": columns}
+    flat = [dims.index(name, trips(group)) for name, group in groups.items()]
+    apart = {
+        loop: at
+        for whole, group in zip(flat, groups.values())
+        for loop, at in zip(group, dims.unflatten(whole, map(extent, group)))
+    }
+    left, right, target = (scalar.substitute(x, apart) for x in (left, right, target))
+    assert isinstance(target, Load)
+    epilogue = Store((), target, scalar.cast(Product(wide), result.dtype))
+    gemm = Gemm(flat[0], flat[1], flat[2], depth[:-1], depth[-1], left, right, wide, epilogue)
+    values.launch(gemm, node.origin)
+    return storage
+
+
+def _padded_load(value: Scalar) -> Load | None:
+    if isinstance(value, Choose) and isinstance(value.if_false, Literal):
+        value = value.if_true
+    return value if isinstance(value, Load) and not value.lookups else None
+
+
+def _run(left: Scalar, depth: Loops) -> Loops:
+    """The last loops of `depth`, as far as they walk `left` one element at a time."""
+    load = _padded_load(left)
+    run: Loops = ()
+    for loop in reversed(depth):
+        guarded = isinstance(left, Choose) and dims.depends(left.condition, loop)
+        if load is None or guarded or dims.stride(load.offset, loop) != trips(run):
+            break
+        run = (loop, *run)
+    return run
+
+
+def _has_long_runs(left: Scalar, depth: Loops) -> bool:
+    run = _run(left, nests.ordered_by(_padded_load(left), depth))
+    return len(run) == len(depth) or dims.typical(trips(run)) >= _SHORTEST_RUN
+
+
+def _with_one_run(depth: Loops, left: Scalar, *others: Scalar) -> nests.Nest:
+    run = _run(left, depth)
+    joined = dims.index("k", trips(run))
+    apart = dict(zip(run, dims.unflatten(joined, map(extent, run))))
+    taps = depth[: len(depth) - len(run)]
+    return (*taps, joined), [scalar.substitute(x, apart) for x in (left, *others)]
+
+
+def _rearranged(values: Values, operand: Tensor, index: Shape, depth: Loops) -> Scalar:
+    """`operand`, read from a copy that has the summed axes last.
+
+    For a convolution the copy is of the padded image, not of its windows.
+    """
+    base, at = operand, index
+    below, inner = operand, index
+    while below not in values.storage and _is_plain_view(below.node):
+        view = below.node
+        below, inner = view.inputs[0], source_index(view, inner)
+        if expands(view):
+            base, at = below, inner
+            break
+
+    def lateness(position: Dim) -> int:
+        moving: frozenset[Symbol] = dims.symbols_in([position])
+        summed = moving.intersection(depth)
+        return len(summed) and 1 + all(s in depth or s.extent is None for s in moving)
+
+    order = tuple(sorted(range(base.rank), key=lambda axis: lateness(at[axis])))
+    with values.reading(base, values.copy(base, order)):
+        return values.at(operand, index)
+
+
+def _is_plain_view(node: Node) -> bool:
+    view = node.primitive
+    return isinstance(view, p.Reshape) or (isinstance(view, p.Reindex) and view.valid == 1)

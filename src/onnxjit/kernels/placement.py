@@ -1,0 +1,114 @@
+"""Decides which elementwise values get a buffer. The rest are computed where they are used."""
+
+from onnxjit.ir import dims
+from onnxjit.ir import primitives as p
+from onnxjit.ir.dtypes import is_float
+from onnxjit.ir.graph import Graph, Node, Tensor
+
+_DEEPEST = 40
+"""The longest chain of nodes in one expression, which bounds recursion and the size of kernels."""
+
+_MOST_INLINE_PARTS = 2
+_REPEATEDLY = "repeatedly"
+
+Site = object
+"""Where a value is computed: in which kernel, and through which views."""
+
+VIEWS = (p.Reshape, p.Reindex)
+INLINABLE = (p.Map, p.Concat, p.Gather, p.Iota, p.Sizes, *VIEWS)
+
+
+def stored_values(graph: Graph, *, fuse: bool) -> set[Tensor]:
+    """Those that would otherwise be computed more than once for some element.
+
+    Without `fuse`, every step that computes or copies is stored.
+    """
+    sites: dict[Tensor, Site] = {}
+    depths: dict[Tensor, int] = {}
+    stored = set()
+    free = _free_values(graph)
+
+    def use(x: Tensor, site: Site, depth: int) -> None:
+        sites[x] = site if sites.setdefault(x, site) == site else _REPEATEDLY
+        depths[x] = max(depths.get(x, 0), depth)
+
+    for position, result in enumerate(graph.results):
+        use(result, _REPEATEDLY if isinstance(result.node.primitive, p.Concat) else position, 0)
+    for node in reversed(graph.nodes):
+        site: Site = node
+        depth = 0
+        if isinstance(node.primitive, INLINABLE):
+            (x,) = node.outputs
+            costly = not isinstance(node.primitive, VIEWS) and x not in free
+            wide = isinstance(node.primitive, p.Concat) and len(node.inputs) > _MOST_INLINE_PARTS
+            if depths[x] >= _DEEPEST or wide or (costly and (sites[x] == _REPEATEDLY or not fuse)):
+                stored.add(x)
+            else:
+                site, depth = sites[x], depths[x] + 1
+        for position, operand in enumerate(node.inputs):
+            use(operand, _site_of_operand(node, position, site), depth)
+    return stored
+
+
+def _site_of_operand(node: Node, position: int, site: Site) -> Site:
+    if site == _REPEATEDLY or _repeats(node, position):
+        return _REPEATEDLY
+    return site if isinstance(node.primitive, p.Map | p.Gather) else (site, node, position)
+
+
+def _repeats(node: Node, position: int) -> bool:
+    """Whether `node` reads the elements of an operand more than once each."""
+    operand = node.inputs[position]
+    match node.primitive:
+        case p.Map():
+            return operand.shape != node.outputs[0].shape
+        case p.Gather():
+            return position == 0 or operand.shape != node.outputs[0].shape
+        case p.Reindex():
+            return position == 1 or expands(node)
+        case p.Scatter():
+            return position > 1 and operand.shape != node.inputs[1].shape
+        case p.Loop(body=body):
+            return position >= len(body.parameters)
+    return isinstance(node.primitive, p.Contract | p.If)
+
+
+def expands(view: Node) -> bool:
+    """Whether a view shows some elements several times, as broadcasts and windows do."""
+    if not isinstance(view.primitive, p.Reindex):
+        return False
+    shape = view.outputs[0].shape
+    axes = {axis for axis, size in zip(p.axes_of(shape), shape) if size != 1}
+    alone = set()
+    for index in view.primitive.source:
+        moving = axes & dims.symbols_in([index])
+        if len(moving) == 1 and isinstance(dims.stride(index, *moving), int):
+            alone |= moving
+    return alone != axes
+
+
+def _free_values(graph: Graph) -> set[Tensor]:
+    """Those cheaper to compute again than to store: simple functions of indices, and weights.
+
+    A function of constants is still in the graph only if it is much larger than they are.
+    """
+    index_depths: dict[Tensor, int] = {}
+    decoded: set[Tensor] = set()
+
+    def is_constant(x: Tensor) -> bool:
+        return isinstance(x.node.primitive, p.Constant)
+
+    for node in graph.nodes:
+        if not isinstance(node.primitive, (p.Map, p.Iota, p.Sizes, *VIEWS)):
+            continue
+        (x,) = node.outputs
+        varying = [y for y in node.inputs if not (is_constant(y) and y.size == 1)]
+        if all(y in index_depths for y in varying):
+            depth = max((index_depths[y] for y in varying), default=0)
+            if not isinstance(node.primitive, p.Map):
+                index_depths[x] = depth
+            elif depth < 3 and not is_float(x.dtype):
+                index_depths[x] = depth + 1
+        elif not node.symbols() and all(y in decoded or is_constant(y) for y in varying):
+            decoded.add(x)
+    return decoded.union(index_depths)

@@ -1,0 +1,1 @@
+"""Machine code: a typed builder of LLVM IR, descriptions of processors, and the JIT."""

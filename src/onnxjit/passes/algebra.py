@@ -1,0 +1,97 @@
+"""Rules that do the same work more cheaply. Each says what it needs in order to be right."""
+
+import numpy as np
+
+from onnxjit.ir import dims
+from onnxjit.ir import primitives as p
+from onnxjit.ir.dtypes import FLOAT32, Array, widened
+from onnxjit.ir.elementwise import erf
+from onnxjit.ir.graph import Node, Tensor
+from onnxjit.ir.indexing import gather
+from onnxjit.ir.reductions import reduce
+from onnxjit.ir.trace import constant, emit
+from onnxjit.ir.views import expand
+
+_WORTH_SHARING = 1 << 14
+"""A reduction over more elements than this is worth spreading over threads."""
+
+
+def operands(x: Tensor, function: str) -> tuple[Tensor, ...]:
+    """The operands of `x` if that scalar function made it, and otherwise none."""
+    return x.node.inputs if x.node.primitive == p.Map(function) else ()
+
+
+def stored(x: Tensor) -> Array | None:
+    source = x.node.primitive
+    return source.array if isinstance(source, p.Constant) else None
+
+
+def unviewed(x: Tensor) -> Tensor:
+    while isinstance(x.node.primitive, p.Reshape):
+        x = x.node.inputs[0]
+    return x
+
+
+def _as_product(x: Tensor) -> Tensor | None:
+    """A quotient by an ordinary constant as a product, which may differ in the last bit."""
+    if x.dtype != FLOAT32 or not (pair := operands(x, "div")):
+        return None
+    divisor = stored(pair[1])
+    if divisor is None or not ((np.abs(divisor) > 1e-30) & (np.abs(divisor) < 1e30)).all():
+        return None
+    return pair[0] * constant(1 / divisor)
+
+
+def multiply_before_erf(node: Node) -> Tensor | None:
+    """erf is approximated anyway, so its argument need not be rounded exactly."""
+    if node.primitive != p.Map("erf") or (argument := _as_product(node.inputs[0])) is None:
+        return None
+    return erf(argument)
+
+
+def multiply_after_contraction(node: Node) -> Tensor | None:
+    """Scaled attention scores. A contraction's last bits already depend on its order of sums."""
+    if node.primitive != p.Map("div"):
+        return None
+    contracted = isinstance(unviewed(node.inputs[0]).node.primitive, p.Contract)
+    return _as_product(node.outputs[0]) if contracted else None
+
+
+def reduce_in_two_steps(node: Node) -> Tensor | None:
+    """A long reduction over several axes leaves too few results for threads to share."""
+    if not isinstance(kind := node.primitive, p.Reduce) or len(kind.axes) < 2:
+        return None
+    (x,) = node.inputs
+    lengths = [dims.typical(x.shape[axis]) for axis in kind.axes]
+    if dims.product(lengths) == 0 or widened(x.dtype) != x.dtype:
+        return None
+    if lengths[-1] < 16 or dims.typical(dims.product(lengths)) < _WORTH_SHARING:
+        return None
+    return reduce(kind.combiner, reduce(kind.combiner, x, kind.axes[-1]), kind.axes[:-1])
+
+
+def gather_before_decoding(node: Node) -> Tensor | None:
+    """Looking rows up in a quantised table decodes only those rows."""
+    if not isinstance(node.primitive, p.Gather):
+        return None
+    table, *indices = node.inputs
+    if not isinstance(table.node.primitive, p.Map) or not _is_decoded(table):
+        return None
+
+    def picked(x: Tensor) -> Tensor:
+        if not isinstance(x.node.primitive, p.Map):
+            first = constant(np.zeros([1] * node.outputs[0].rank, np.int64))
+            return gather(x, [first if size == 1 else i for size, i in zip(x.shape, indices)])
+        parts = [picked(part) for part in x.node.inputs]
+        shape = tuple(
+            next((n for n in sizes if n != 1), 1) for sizes in zip(*(y.shape for y in parts))
+        )
+        return emit(x.node.primitive, parts, x.dtype, shape)
+
+    return expand(picked(table), node.outputs[0].shape)
+
+
+def _is_decoded(x: Tensor, depth: int = 8) -> bool:
+    if not isinstance(x.node.primitive, p.Map):
+        return stored(x) is not None
+    return depth > 0 and all(_is_decoded(part, depth - 1) for part in x.node.inputs)

@@ -1,0 +1,20 @@
+"""The passes, in the order that they run."""
+
+from onnxjit.ir.graph import Graph
+from onnxjit.passes import algebra
+from onnxjit.passes.fold import ConstantFolder
+from onnxjit.passes.rewrite import Rule, rewrite
+
+RULES: tuple[Rule, ...] = (
+    algebra.multiply_before_erf,
+    algebra.multiply_after_contraction,
+    algebra.reduce_in_two_steps,
+    algebra.gather_before_decoding,
+)
+
+
+def optimize(graph: Graph, *, algebraic: bool) -> None:
+    rewrite(graph, [ConstantFolder()])
+    if algebraic:
+        rewrite(graph, RULES)
+        rewrite(graph, [ConstantFolder()])

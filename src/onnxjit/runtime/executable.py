@@ -1,0 +1,123 @@
+"""An image, loaded and ready to run."""
+
+import ctypes
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+
+import numpy as np
+
+from onnxjit.ir.dtypes import OBJECT, Array
+from onnxjit.ir.evaluate import concrete
+from onnxjit.native.jit import Library, python_symbols
+from onnxjit.runtime import image as layout
+from onnxjit.runtime import pool
+from onnxjit.runtime.handles import Handles
+from onnxjit.runtime.image import Image
+from onnxjit.runtime.memory import pack_together
+from onnxjit.runtime.service import Service
+
+NEW_ARRAY = "numpy_new_array"
+"""What generated code calls NumPy's PyArray_NewFromDescr."""
+
+_METH_O = 0x8
+
+
+class _MethodDef(ctypes.Structure):
+    _fields_ = (
+        ("name", ctypes.c_char_p),
+        ("function", ctypes.c_void_p),
+        ("flags", ctypes.c_int),
+        ("doc", ctypes.c_char_p),
+    )
+
+
+_new_builtin = ctypes.PYFUNCTYPE(
+    ctypes.py_object, ctypes.POINTER(_MethodDef), ctypes.py_object, ctypes.c_void_p
+)(("PyCFunction_NewEx", ctypes.pythonapi))
+_open_capsule = ctypes.PYFUNCTYPE(
+    ctypes.POINTER(ctypes.c_void_p), ctypes.py_object, ctypes.c_char_p
+)(("PyCapsule_GetPointer", ctypes.pythonapi))
+
+
+def _imports(image: Image) -> dict[str, int]:
+    # The positions in NumPy's table of functions are part of its stable binary interface.
+    numpy_api = _open_capsule(np._core._multiarray_umath._ARRAY_API, None)  # type: ignore[attr-defined]
+    found = python_symbols(image.imports) | {NEW_ARRAY: numpy_api[94]}
+    if pool.SHARE in image.imports:
+        found[pool.SHARE] = pool.library()[pool.SHARE]
+    return found
+
+
+@dataclass(slots=True)
+class _Frame:
+    entry: Callable[[object], list[Array] | None]
+    service: Service
+
+
+class Executable:
+    """Each run in progress has a frame of its own. Frames and their arenas are reused."""
+
+    def __init__(self, image: Image) -> None:
+        self._image = image
+        self._library = Library(image.code, _imports(image), ["entry"])
+        self._definition = _MethodDef(b"run", self._library["entry"], _METH_O, None)
+        self._handles = Handles()
+        constants = {word: self._handles.encode(x) for word, x in image.constants.items()}
+        self._weights, addresses = pack_together(constants)
+        image.constants = {}
+        self._blank = np.zeros(image.words, np.int64)
+        for word, address in (addresses | {w: id(x) for w, x in image.objects.items()}).items():
+            self._blank[word] = address
+        if pool.SHARE in image.imports:
+            self._blank[layout.POOL] = pool.shared_pool(image.threads).address
+        hosts = (x for x in image.requests if isinstance(x, layout.HostCall))
+        places = (*image.inputs.values(), *image.outputs, *(y for x in hosts for y in x.outputs))
+        if any(place.dtype == OBJECT for place in places):
+            self.run = self._run_with_objects  # type: ignore[method-assign]
+        self._idle = [self._new_frame()]
+
+    def _new_frame(self) -> _Frame:
+        words = self._blank.copy()
+        service = Service(self._image, words, self._handles.copy())
+        words[layout.SERVICE] = id(service)
+        return _Frame(_new_builtin(self._definition, words, None), service)
+
+    def run(self, feeds: Mapping[str, Array]) -> list[Array] | None:
+        """The outputs, or None unless `feeds` is a dict of exactly the right arrays."""
+        try:
+            frame = self._idle.pop()
+        except IndexError:
+            frame = self._new_frame()
+        try:
+            return frame.entry(feeds)
+        finally:
+            self._idle.append(frame)
+
+    def _run_with_objects(self, feeds: Mapping[str, Array]) -> list[Array] | None:
+        try:
+            frame = self._idle.pop()
+        except IndexError:
+            frame = self._new_frame()
+        handles = frame.service.handles
+        try:
+            if any(place.dtype == OBJECT for place in self._image.inputs.values()):
+                feeds = {name: handles.encode(array) for name, array in feeds.items()}
+            results = frame.entry(feeds)
+            return results and [
+                handles.decode(result) if place.dtype == OBJECT else result
+                for place, result in zip(self._image.outputs, results)
+            ]
+        finally:
+            handles.truncate(len(self._handles))
+            self._idle.append(frame)
+
+    @property
+    def checks_feeds(self) -> bool:
+        """Whether `run` may be given anything at all."""
+        return all(place.dtype != OBJECT for place in self._image.inputs.values())
+
+    def last_shapes(self) -> dict[str, tuple[int, ...]]:
+        """The shapes of the inputs in the run that finished last."""
+        frames = self._idle[-1:]
+        sizes = frames[0].service.sizes() if frames else {}
+        return {name: concrete(x.shape, sizes) for name, x in self._image.inputs.items() if frames}

@@ -1,0 +1,57 @@
+"""A compiled model, as the backend hands it to the runtime.
+
+Generated code keeps all its state in a frame, an array of 64-bit words. It holds no address of its
+own, so one image serves any number of frames, one for each run in progress.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+from onnxjit.ir.dims import Shape, Symbol
+from onnxjit.ir.dtypes import Array, DType
+from onnxjit.ir.graph import Node
+
+SERVICE, POOL, SCRATCH = 0, 1, 2
+"""Words of every frame. SCRATCH is a slot: two words, for an address and a size in bytes."""
+FIRST_FREE_WORD = 4
+
+GROW, GROW_KEEPING, POLL, FIRST_REQUEST = range(4)
+"""The first argument of `service(request, slot, bytes)`, by which generated code calls Python.
+From FIRST_REQUEST on, it stands for an entry of `Image.requests`."""
+
+
+@dataclass(frozen=True)
+class Place:
+    """A dense tensor, whose address is in the word `slot`."""
+
+    slot: int
+    dtype: DType
+    shape: Shape
+
+
+@dataclass(frozen=True)
+class HostCall:
+    node: Node
+    inputs: tuple[Place, ...]
+    outputs: tuple[Place, ...]
+
+
+Failure = Callable[[dict[Symbol, int]], Exception]
+"""Makes the exception for a failed check, from the values of the symbols."""
+
+
+@dataclass
+class Image:
+    """`entry(frame, feeds)` is a Python builtin in `code`: see `cpu.entry`."""
+
+    code: bytes = b""
+    imports: tuple[str, ...] = ()
+    threads: int = 1
+    words: int = FIRST_FREE_WORD
+    symbols: dict[Symbol, int] = field(default_factory=dict)
+    objects: dict[int, object] = field(default_factory=dict)
+    """Words that point to Python objects, such as the names and types of inputs."""
+    constants: dict[int, Array] = field(default_factory=dict)
+    requests: list[HostCall | Failure] = field(default_factory=list)
+    inputs: dict[str, Place] = field(default_factory=dict)
+    outputs: list[Place] = field(default_factory=list)

@@ -1,0 +1,42 @@
+"""Memory for weights and for the values between kernels."""
+
+import mmap
+from collections.abc import Mapping
+from contextlib import suppress
+
+import numpy as np
+
+from onnxjit.errors import RunError
+from onnxjit.ir.dtypes import Array
+
+ALIGNMENT = 64
+_HUGE_PAGE = 2 << 20
+
+
+def allocate(size: int) -> Array:
+    """Aligned bytes. Large blocks ask for huge pages, which spare the TLB as weights stream by."""
+    try:
+        if size < _HUGE_PAGE or not hasattr(mmap, "MADV_HUGEPAGE"):
+            block, alignment = np.empty(size + ALIGNMENT, np.uint8), ALIGNMENT
+        else:
+            pages = mmap.mmap(-1, size + _HUGE_PAGE, mmap.MAP_PRIVATE)
+            with suppress(OSError):
+                pages.madvise(mmap.MADV_HUGEPAGE)
+            block, alignment = np.frombuffer(pages, np.uint8), _HUGE_PAGE
+    except (MemoryError, OSError, OverflowError, ValueError) as error:
+        problem = f"a value needs {size / 1e9:,.1f} GB, which is more memory than there is."
+        raise RunError(problem, "feed a smaller batch or a shorter input.") from error
+    start = -block.ctypes.data % alignment
+    return block[start : start + size]
+
+
+def pack_together(arrays: Mapping[int, Array]) -> tuple[Array, dict[int, int]]:
+    """One block with a row-major copy of each array, and the address of each copy."""
+    offsets, end = {}, 0
+    for key, array in arrays.items():
+        offsets[key] = end
+        end += -(-array.nbytes // ALIGNMENT) * ALIGNMENT
+    block = allocate(end + ALIGNMENT)
+    for key, array in arrays.items():
+        np.ndarray(array.shape, array.dtype, block.data, offsets[key])[...] = array
+    return block, {key: block.ctypes.data + offset for key, offset in offsets.items()}

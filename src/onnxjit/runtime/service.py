@@ -1,0 +1,74 @@
+"""What generated code asks of Python in the middle of a run: memory, host steps and errors."""
+
+import ctypes
+import math
+
+import numpy as np
+
+from onnxjit.ir.dims import Symbol
+from onnxjit.ir.dtypes import INT64, OBJECT, Array, DType
+from onnxjit.ir.evaluate import call_host, concrete
+from onnxjit.ir.primitives import Host
+from onnxjit.runtime import image as layout
+from onnxjit.runtime.handles import Handles
+from onnxjit.runtime.image import HostCall, Image, Place
+from onnxjit.runtime.memory import ALIGNMENT, allocate
+
+
+def stored_as(dtype: DType) -> DType:
+    return INT64 if dtype == OBJECT else dtype
+
+
+class Service:
+    """Owns one frame, and the arena: the blocks that its slots point to, which only ever grow."""
+
+    def __init__(self, image: Image, frame: Array, handles: Handles) -> None:
+        self.image, self.frame, self.handles = image, frame, handles
+        self.blocks: dict[int, Array] = {}
+
+    def __call__(self, request: int, slot: int, size: int) -> None:
+        if request in (layout.GROW, layout.GROW_KEEPING):
+            self._grow(slot, size, keep=request == layout.GROW_KEEPING)
+        elif request != layout.POLL:  # Entering Python has already run any signal handler.
+            action = self.image.requests[request - layout.FIRST_REQUEST]
+            if not isinstance(action, HostCall):
+                raise action(self.sizes())
+            self._call_host(action)
+
+    def sizes(self) -> dict[Symbol, int]:
+        return dict(zip(self.image.symbols, self.frame[list(self.image.symbols.values())].tolist()))
+
+    def _grow(self, slot: int, size: int, *, keep: bool = False) -> None:
+        address, capacity = self.frame[slot : slot + 2].tolist()
+        # Sizes that creep up, as a cache's do, would otherwise cost an allocation in each run.
+        block = allocate(max(size + ALIGNMENT, capacity + capacity // 2))
+        if keep and address:
+            block[:capacity] = self.blocks[address]
+        self.blocks[block.ctypes.data] = block
+        self.frame[slot : slot + 2] = block.ctypes.data, block.size
+        self.blocks.pop(address, None)
+
+    def _view(self, place: Place, shape: tuple[int, ...]) -> Array:
+        dtype = stored_as(place.dtype)
+        size = math.prod(shape) * dtype.itemsize
+        memory = (ctypes.c_char * size).from_address(int(self.frame[place.slot]))
+        return np.ndarray(shape, dtype, memoryview(memory)) if size else np.empty(shape, dtype)
+
+    def _call_host(self, call: HostCall) -> None:
+        host, sizes = call.node.primitive, self.sizes()
+        assert isinstance(host, Host)
+        inputs = []
+        for place in call.inputs:
+            array = self._view(place, concrete(place.shape, sizes))
+            array.flags.writeable = False
+            inputs.append(self.handles.decode(array) if place.dtype == OBJECT else array)
+        types = [(place.dtype, place.shape) for place in call.outputs]
+        for symbol in host.symbols:
+            del sizes[symbol]
+        results = call_host(host, inputs, types, sizes, call.node.origin)
+        for symbol in host.symbols:
+            self.frame[self.image.symbols[symbol]] = sizes[symbol]
+        for place, result in zip(call.outputs, map(self.handles.encode, results)):
+            if result.nbytes >= self.frame[place.slot + 1]:
+                self._grow(place.slot, result.nbytes)
+            self._view(place, result.shape)[...] = result

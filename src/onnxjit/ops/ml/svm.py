@@ -9,12 +9,12 @@ from onnxjit.ir import control
 from onnxjit.ir.composites import sigmoid
 from onnxjit.ir.dims import Symbol
 from onnxjit.ir.dtypes import BOOL, FLOAT32, FLOAT64, Array
-from onnxjit.ir.elementwise import apply, cast, clip, equal, exp, full, maximum, tanh, where
+from onnxjit.ir.elementwise import apply, cast, clip, exp, full, maximum, tanh, where
 from onnxjit.ir.graph import Tensor
 from onnxjit.ir.indexing import take
 from onnxjit.ir.reductions import arg_extreme, matmul, reduce
 from onnxjit.ir.trace import constant
-from onnxjit.ir.views import narrow, positions, select, transpose, unsqueeze
+from onnxjit.ir.views import narrow, select, transpose, unsqueeze
 from onnxjit.ops.ml.common import (
     FIX_CONVERT,
     as_rows,
@@ -30,26 +30,27 @@ from onnxjit.ops.ml.common import (
 from onnxjit.ops.ml.linear import linear_scores
 
 
-def _kernel(
-    x: Tensor, support_vectors: Sequence[float], count: int, kind: str, parameters: Sequence[float]
+def _weighted_kernels(
+    x: Tensor, support_vectors: Sequence[float], weights: Array, kind: str, given: Sequence[float]
 ) -> Tensor:
-    """The kernel's value for each row and support vector."""
+    """The kernel's value for each row and support vector, times the matrix `weights`.
+
+    Both products are in float64, since distances and margins are small differences of large sums.
+    """
     check_choice("kernel_type", kind, ("LINEAR", "POLY", "RBF", "SIGMOID"))
-    gamma, offset, degree = table("kernel_params", parameters or (0, 0, 0), 3).tolist()
-    # A distance that comes from a product loses too much to cancellation in float32.
-    dtype = FLOAT64 if kind == "RBF" else FLOAT32
-    vectors = table("support_vectors", support_vectors, count, -1, dtype=dtype)
-    x = cast(as_rows(x, vectors.shape[1]), dtype)
+    gamma, offset, degree = table("kernel_params", given or (0, 0, 0), 3).tolist()
+    vectors = table("support_vectors", support_vectors, len(weights), -1, dtype=FLOAT64)
+    x = cast(as_rows(x, vectors.shape[1]), FLOAT64)
+    if kind == "LINEAR":
+        return matmul(x, constant(vectors.T @ weights))
     products = matmul(x, constant(vectors.T.copy()))
-    match kind:
-        case "RBF":
-            squared = reduce("add", x * x, 1) + constant((vectors**2).sum(1)) - 2 * products
-            return exp(maximum(cast(squared, FLOAT32), 0) * -gamma)
-        case "POLY":
-            return apply("pow", products * gamma + offset, degree)
-        case "SIGMOID":
-            return tanh(products * gamma + offset)
-    return products
+    if kind == "RBF":
+        squared = reduce("add", x * x, 1) + constant((vectors**2).sum(1)) - 2 * products
+        kernels = exp(cast(maximum(squared, 0) * -gamma, FLOAT32))
+    else:
+        scaled = cast(products * gamma + offset, FLOAT32)
+        kernels = apply("pow", scaled, degree) if kind == "POLY" else tanh(scaled)
+    return matmul(cast(kernels, FLOAT64), constant(weights, FLOAT64))
 
 
 @ml_op("SVMRegressor")
@@ -66,8 +67,11 @@ def svm_regressor(
     post_transform: str = "NONE",
 ) -> Tensor:
     if n_supports:
-        x = _kernel(x, support_vectors, n_supports, kernel_type, kernel_params)
-    scores = cast(linear_scores(x, coefficients, rho, 1), FLOAT32)
+        weights = table("coefficients", coefficients, n_supports, 1)
+        sums = _weighted_kernels(x, support_vectors, weights, kernel_type, kernel_params)
+    else:
+        sums = linear_scores(x, coefficients, (), 1)
+    scores = cast(sums + (rho[0] if rho else 0), FLOAT32)
     return transformed(where(scores > 0, 1.0, -1.0) if one_class else scores, post_transform)
 
 
@@ -100,8 +104,8 @@ def svm_classifier(
     owner = np.repeat(np.arange(classes), vectors_per_class)[:, None]
     against = table("coefficients", coefficients, classes - 1, count).T
     weights = against[:, second - 1] * (owner == first) + against[:, first] * (owner == second)
-    kernel = _kernel(x, support_vectors, count, kernel_type, kernel_params)
-    margins = matmul(kernel, constant(weights)) + constant(table("rho", rho, len(first)))
+    sums = _weighted_kernels(x, support_vectors, weights, kernel_type, kernel_params)
+    margins = cast(sums + constant(table("rho", rho, len(first), dtype=FLOAT64)), FLOAT32)
     votes = reduce("add", _duels(cast(margins > 0, FLOAT32), classes), 2, keep=False)
     if prob_a:
         slope, shift = (
@@ -130,7 +134,8 @@ def _coupled(duels: Tensor, classes: int) -> Tensor:
     """
     losses = transpose(duels, (0, 2, 1))
     diagonal = reduce("add", losses * losses, 2, keep=False)
-    q = where(constant(np.eye(classes, dtype=BOOL)), unsqueeze(diagonal, 2), -losses * duels)
+    own = constant(np.eye(classes, dtype=BOOL))
+    q = where(own, unsqueeze(diagonal, 2), -losses * duels)
 
     def sweep(_: Symbol, states: list[Tensor]) -> tuple[list[Tensor], list[Tensor]]:
         p = states[1]
@@ -141,7 +146,7 @@ def _coupled(duels: Tensor, classes: int) -> Tensor:
             p, slopes = current
             excess = reduce("add", p * slopes, 1) - narrow(slopes, 1, i, 1)
             step = where(moving, excess / narrow(diagonal, 1, i, 1), 0)
-            p += where(equal(positions(p.shape, 1), i), step, 0)
+            p += where(select(own, 0, i), step, 0)
             return [p / (1 + step), (slopes + step * select(q, 1, i)) / (1 + step)], []
 
         return [reduce("max", moving), control.loop(classes, [p, slopes], improve)[0][0]], []

@@ -154,11 +154,10 @@ def tree_classifier(
     weights = _numbers(class_weights, class_weights_as_tensor)
     votes = Votes(leaves, np.array(class_ids, INT64), weights, len(labels))
     base = _numbers(base_values, base_values_as_tensor)
-    if len(labels) != 2 or len(set(class_ids)) > 1:
+    if len(labels) != 2 or any(class_ids) or len(base) == 2:
         return classify(_based(tally(x, forest, votes), base), labels, post_transform)
-    # For two classes converters write only the second one's score, usually under the first's id.
-    votes = replace(votes, targets=np.zeros_like(votes.targets), target_count=1)
-    score = _based(tally(x, forest, votes), base[[class_ids[0]]] if len(base) == 2 else base)
+    # For two classes converters write only the second one's score, under the first one's id.
+    score = _based(tally(x, forest, replace(votes, target_count=1)), base)
     if post_transform in ("NONE", "PROBIT") and weights.min() >= 0:
         chances = transformed(both_chances(score), post_transform)
         return label_of(score > 0.5, labels), cast(chances, FLOAT32)

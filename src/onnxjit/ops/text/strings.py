@@ -51,11 +51,12 @@ def regex_full_match(x: Tensor, *, pattern: str) -> Tensor:
 def string_split(x: Tensor, *, delimiter: str = "", maxsplit: int = -1) -> tuple[Tensor, ...]:
     need_strings(x)
 
+    def pieces(text: str) -> list[str]:
+        text = text if delimiter else text.strip()
+        return text.split(delimiter or None, maxsplit) if text else []
+
     def split(texts: Array) -> tuple[Array, Array]:
-        rows = [
-            text.split(delimiter, maxsplit) if delimiter else text.strip().split(None, maxsplit)
-            for text in texts.flat
-        ]
+        rows = [pieces(text) for text in texts.flat]
         counts = np.array([len(row) for row in rows], INT64)
         return padded(rows, texts.shape, ""), counts.reshape(texts.shape)
 

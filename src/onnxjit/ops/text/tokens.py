@@ -103,7 +103,6 @@ def tf_idf_vectorizer(
     pool_strings: Sequence[str] = (),
     weights: Sequence[float] = (),
 ) -> Tensor:
-    """Weights go by output column, as converters write them and other engines read them."""
     if mode not in ("TF", "IDF", "TFIDF"):
         raise ModelError(f"mode is {mode!r}.", "use 'TF', 'IDF' or 'TFIDF'.")
     if x.rank > 2 or (x.dtype == OBJECT) != bool(pool_strings):
@@ -126,4 +125,8 @@ def tf_idf_vectorizer(
 
     (counts,) = host(count, [x], (FLOAT32, (*x.shape[:-1], width)))
     counts = minimum(counts, 1) if mode == "IDF" else counts
-    return counts * constant(weights, FLOAT32) if weights and mode != "TF" else counts
+    if mode == "TF" or not weights:
+        return counts
+    factors = np.ones(width, FLOAT32)
+    factors[list(ngram_indexes)] = weights
+    return counts * constant(factors)

@@ -11,6 +11,8 @@ from onnxjit.native.values import F32, F64, I32, I64, Value, intrinsic, multiply
 _LN2_HIGH = 0.693359375
 """ln 2 cut to a few bits, so that its product with an exponent is exact."""
 _LN2_LOW = math.log(2) - _LN2_HIGH
+_PI_HIGH = round(math.pi * 2**30) / 2**30
+_PI_LOW = math.pi - _PI_HIGH + math.sin(math.pi)
 
 
 def _interpolant(
@@ -89,7 +91,7 @@ def _sine(x: Value, half_turns: float) -> Value:
     shifter = 1.5 * 2**52
     shifted = multiply_add(x.to(F64), 1 / math.pi, half_turns) + shifter
     n = shifted - shifter - half_turns
-    r = multiply_add(n, -math.sin(math.pi), multiply_add(n, -math.pi, x.to(F64))).to(F32)
+    r = multiply_add(n, -_PI_LOW, multiply_add(n, -_PI_HIGH, x.to(F64))).to(F32)
     sign = shifted.bits_as(I64).to(I32) << 31
     return (multiply_add(r * r * r, _polynomial(r * r, _SIN), r).bits_as(I32) ^ sign).bits_as(F32)
 
@@ -97,8 +99,9 @@ def _sine(x: Value, half_turns: float) -> Value:
 def _periodic(name: str, half_turns: float) -> Callable[[Value], Value]:
     def function(x: Value) -> Value:
         f = x.function
-        result = Variable(_sine(x, half_turns))
-        with f.when((intrinsic("fabs", x) > 1e6).anywhere()):
+        size, fitted = intrinsic("fabs", x), _sine(x, half_turns).at_least(-1).at_most(1)
+        result = Variable((size < 2.0**-12).select(1 if half_turns else x, fitted))
+        with f.when((size > 1e6).anywhere()):
             result.set(intrinsic(name, f.pinned(x)))
         return result.get()
 

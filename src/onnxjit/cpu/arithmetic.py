@@ -75,12 +75,22 @@ def _nearest_even(bits: Value, dropped: int) -> Value:
     return (bits + ((1 << dropped - 1) - 1) + (bits >> dropped & 1)) >> dropped
 
 
+def _rounded_to_odd(x: Value) -> Value:
+    """A float64 as a float32 whose last bit says if any were lost, so it can be rounded again."""
+    nearest = x.to(F32)
+    overshot = intrinsic("fabs", nearest.to(F64)) > intrinsic("fabs", x)
+    inexact = nearest.to(F64).differs(x)
+    return (nearest.bits_as(U32) - overshot.to(U32) | inexact.to(U32)).bits_as(F32)
+
+
 def cast(x: Value, dtype: DType, target: Target) -> Value:
     kind = register_kind(dtype)
     if kind is BIT:
         return x.differs(0)
     if x.kind.floating and not kind.floating and kind.bits < 32:
         x = x.to(I32)
+    if x.kind is F64 and dtype == t.FLOAT16:
+        x = _rounded_to_odd(x)
     if t.widened(dtype) != dtype:
         return from_memory(to_memory(x.to(kind), dtype, target), dtype, target)
     return x.to(kind)

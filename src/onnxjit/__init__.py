@@ -1,12 +1,8 @@
 """An ONNX inference engine that compiles each model to native code."""
 
-from onnxjit.api.compat import (
-    GraphOptimizationLevel,
-    InferenceSession,
-    SessionOptions,
-    get_available_providers,
-)
-from onnxjit.api.session import Session, load
+from importlib import import_module
+from typing import TYPE_CHECKING
+
 from onnxjit.errors import (
     InputError,
     ModelError,
@@ -17,8 +13,18 @@ from onnxjit.errors import (
     SequenceError,
     UnsupportedError,
 )
-from onnxjit.ops.custom import host_op
-from onnxjit.ops.registry import op
+
+if TYPE_CHECKING:
+    from onnxjit import backend, tensor
+    from onnxjit.api.compat import (
+        GraphOptimizationLevel,
+        InferenceSession,
+        SessionOptions,
+        get_available_providers,
+    )
+    from onnxjit.api.session import Session, load
+    from onnxjit.ops.custom import host_op
+    from onnxjit.ops.registry import op
 
 __version__ = "0.1.0"
 
@@ -35,8 +41,38 @@ __all__ = [
     "Session",
     "SessionOptions",
     "UnsupportedError",
+    "backend",
     "get_available_providers",
     "host_op",
     "load",
     "op",
+    "tensor",
 ]
+
+# These bring in onnx and LLVM, which `onnxjit --help` should not wait for.
+_SUBMODULES = ("backend", "tensor")
+_HOMES = {
+    "GraphOptimizationLevel": "api.compat",
+    "InferenceSession": "api.compat",
+    "Session": "api.session",
+    "SessionOptions": "api.compat",
+    "get_available_providers": "api.compat",
+    "host_op": "ops.custom",
+    "load": "api.session",
+    "op": "ops.registry",
+}
+
+# Hidden from type checkers, which would otherwise accept any misspelt name.
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> object:
+        if name in _SUBMODULES:
+            return import_module(f"{__name__}.{name}")
+        if name not in _HOMES:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        globals()[name] = value = getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
+        return value
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})

@@ -11,7 +11,7 @@ from onnxjit.cpu.schedule import Machine
 from onnxjit.ir import evaluate
 from onnxjit.ir.dtypes import Array
 from onnxjit.ir.graph import Graph
-from onnxjit.ir.primitives import Parameter
+from onnxjit.ir.primitives import FINITE, Parameter
 from onnxjit.kernels.fusion import fuse
 from onnxjit.kernels.lower import lower
 from onnxjit.kernels.text import Printer
@@ -46,7 +46,7 @@ class Interpreted:
         return [np.array(result, order="C") for result in results]
 
 
-def build(graph: Graph, optimize: Optimize, threads: int) -> Runner:
+def build(graph: Graph, refuted: frozenset[str], optimize: Optimize, threads: int) -> Runner:
     debug.show("graph", graph)
     if optimize == "none":
         return Interpreted(graph)
@@ -57,4 +57,8 @@ def build(graph: Graph, optimize: Optimize, threads: int) -> Runner:
         fuse(program)
     if debug.is_on("kernels"):
         debug.show("kernels", Printer().program(program))
-    return Executable(compile_program(program, Machine(host_target(), threads)))
+    return Executable(
+        compile_program(
+            program, Machine(host_target(), threads, optimize == "all" and FINITE not in refuted)
+        )
+    )

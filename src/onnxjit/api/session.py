@@ -9,6 +9,7 @@ from typing import Any, get_args
 from onnxjit.api import pipeline
 from onnxjit.api.feeds import describe, is_required, named_sizes, prepare, suggest
 from onnxjit.api.pipeline import Optimize, Runner
+from onnxjit.api.profile import Profile, profile
 from onnxjit.api.variants import Compiled, Variants
 from onnxjit.errors import InputError, OptionError, RunError, SequenceError
 from onnxjit.ir.dtypes import Array
@@ -49,6 +50,10 @@ def load(
 def _choose(name: str, value: object, choices: Sequence[object]) -> None:
     if value not in choices:
         raise OptionError(f"{name} is {value!r}.", f"pass {' or '.join(map(repr, choices))}.")
+
+
+def _shapes(arrays: Mapping[str, Array]) -> dict[str, tuple[int, ...]]:
+    return {name: array.shape for name, array in arrays.items()}
 
 
 class Session:
@@ -113,18 +118,28 @@ class Session:
                 return results if outputs is None else [results[positions[n]] for n in outputs]
         return self._prepare_and_run(feeds, outputs)
 
+    def profile(self, feeds: Mapping[str, Any], runs: int = 20) -> Profile:
+        """Each kernel's median time over `runs` runs, and its share of the machine's limits."""
+        arrays = prepare(self._model.graph, feeds)
+        compiled, _ = self._variants.run(arrays, self._output_names, tied=self._are_tied(arrays))
+        if not isinstance(compiled.runner, Executable):
+            raise OptionError("this session has no kernels.", "load the model with optimize='all'.")
+        return profile(compiled.runner, compiled.arguments(arrays), runs, self.threads)
+
+    def _are_tied(self, arrays: Mapping[str, Array]) -> bool:
+        """Whether dimensions of one name have one size. If they must, and do not, this raises."""
+        _, conflict = named_sizes(self._model.graph, _shapes(arrays))
+        if conflict and self._check_dims:
+            raise conflict
+        return conflict is None
+
     def _prepare_and_run(
         self, feeds: Mapping[str, Any], outputs: Sequence[str] | None
     ) -> list[Any]:
-        graph = self._model.graph
-        arrays = prepare(graph, feeds)
-        shapes = {name: array.shape for name, array in arrays.items()}
-        _, conflict = named_sizes(graph, shapes)
-        if conflict and self._check_dims:
-            raise conflict
+        arrays = prepare(self._model.graph, feeds)
         computed = self._computed_for(outputs)
-        compiled, results = self._variants.run(arrays, computed, tied=conflict is None)
-        self._last_run = shapes
+        compiled, results = self._variants.run(arrays, computed, tied=self._are_tied(arrays))
+        self._last_run = _shapes(arrays)
         self._prefer(compiled)
         return results if outputs is None else [results[computed.index(n)] for n in outputs]
 
@@ -159,10 +174,8 @@ class Session:
     def resolve_dims(self, feeds: Mapping[str, Any]) -> dict[str, int]:
         """The size that these feeds give each named dimension, without running."""
         arrays = prepare(self._model.graph, feeds)
-        sizes, conflict = named_sizes(self._model.graph, {n: x.shape for n, x in arrays.items()})
-        if conflict and self._check_dims:
-            raise conflict
-        return sizes
+        self._are_tied(arrays)
+        return named_sizes(self._model.graph, _shapes(arrays))[0]
 
     @property
     def dynamic_dims(self) -> dict[str, int]:

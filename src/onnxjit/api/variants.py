@@ -9,7 +9,7 @@ from onnxjit.api.pipeline import Runner
 from onnxjit.errors import UnsupportedError
 from onnxjit.ir.dtypes import OBJECT, Array
 from onnxjit.ir.graph import Graph
-from onnxjit.ir.primitives import GuardFailed
+from onnxjit.ir.primitives import FINITE, GuardFailed
 from onnxjit.ir.trace import USUAL
 from onnxjit.loader.model import Model
 from onnxjit.loader.variant import Axis, NeedsFeeds, Variant, assemble, trace_variant
@@ -31,12 +31,21 @@ class Compiled:
     @property
     def is_direct(self) -> bool:
         """Whether the runner may be offered any feeds as they come, and is the best for them."""
-        usual = self.variant.tied and not self.variant.values and USUAL not in self.variant.refuted
+        usual = (
+            self.variant.tied
+            and not self.variant.values
+            and self.variant.refuted.isdisjoint({USUAL, FINITE})
+        )
         return usual and self.runner.checks_feeds
+
+    def arguments(self, arrays: Mapping[str, Array]) -> dict[str, Array]:
+        """The feeds, without those that are compiled in."""
+        compiled_in = {name for name, _, _ in self.variant.values}
+        return {name: array for name, array in arrays.items() if name not in compiled_in}
 
 
 class Variants:
-    def __init__(self, model: Model, build: Callable[[Graph], Runner]) -> None:
+    def __init__(self, model: Model, build: Callable[[Graph, frozenset[str]], Runner]) -> None:
         self._model = model
         self._build = build
         self._compiled: dict[Variant, Compiled] = {}
@@ -51,7 +60,9 @@ class Variants:
             if compiled is None:
                 traced = trace_variant(self._model, variant, self._warned)
                 plain = all(form == "tensor" for form in traced.forms)
-                compiled = Compiled(variant, self._build(traced.graph), traced.forms, plain)
+                compiled = Compiled(
+                    variant, self._build(traced.graph, variant.refuted), traced.forms, plain
+                )
             self._compiled[variant] = compiled
             if len(self._compiled) > MOST_VARIANTS:
                 del self._compiled[next(iter(self._compiled))]
@@ -64,11 +75,8 @@ class Variants:
         tried = {refuted}
         while True:
             compiled = self._suited(arrays, Variant(outputs, (), tied=tied, refuted=refuted))
-            compiled_in = {name for name, _, _ in compiled.variant.values}
             try:
-                results = compiled.runner.run(
-                    {n: x for n, x in arrays.items() if n not in compiled_in}
-                )
+                results = compiled.runner.run(compiled.arguments(arrays))
             except GuardFailed as failure:
                 refuted ^= {failure.assumption}
                 if refuted in tried:

@@ -1,73 +1,84 @@
 """Attention, a few query rows at a time: their scores never leave the cache."""
 
-from onnxjit.cpu.gemm import Multiplier, Packed
-from onnxjit.cpu.loops import RowStages
-from onnxjit.cpu.schedule import Machine, Schedule, Scratch, Task, part
+from onnxjit.cpu.gemm import Direct
+from onnxjit.cpu.loops import RowStages, emit_store
+from onnxjit.cpu.schedule import Machine, Schedule, Scratch, Span, Task, part
 from onnxjit.cpu.site import Site, unsigned_quotient
 from onnxjit.ir import dims
 from onnxjit.ir.dims import ceil_div, grouped, larger, smaller
-from onnxjit.kernels.program import Attention, extent
-from onnxjit.native.values import Value
+from onnxjit.kernels import scalar
+from onnxjit.kernels.program import Attention, Gemm, Store, extent
+from onnxjit.kernels.scalar import Apply, Fold, Packed, Product
 
 _ROWS = 24
 """A multiple of every tile's height."""
 
+_FEWEST_PACKED_ROWS = 4
+"""Fewer queries than this, as when decoding, do not repay packing the keys and values."""
+
+
+def _as_fold(gemm: Gemm) -> Store:
+    factors = tuple(scalar.cast(x, gemm.dtype) for x in (gemm.left, gemm.right))
+    fold = Fold(gemm.dtype, "add", (*gemm.taps, gemm.run), Apply(gemm.dtype, "mul", factors))
+    store = gemm.epilogue.mapped(lambda x: fold if isinstance(x, Product) else x)
+    return Store((gemm.column,), store.target, store.value)
+
 
 def schedule_attention(kernel: Attention, machine: Machine) -> Schedule:
-    scratch = Scratch()
-    scores, mix = (
-        Multiplier(gemm, machine.target, scratch, _ROWS) for gemm in (kernel.scores, kernel.mix)
-    )
+    scratch, gemms = Scratch(), (kernel.scores, kernel.mix)
+    scores, mix = (Direct(gemm, machine.target, scratch, _ROWS, packs_all=True) for gemm in gemms)
     stages = RowStages(kernel.rows, scratch)
-    packed_at = [
-        scratch.take(0 if isinstance(m.gemm.right, Packed) else m.panels * m.panel_bytes)
-        for m in (scores, mix)
-    ]
     heads, rows = extent(kernel.scores.batch), extent(kernel.scores.row)
     lengths = {
         kernel.private[0]: extent(kernel.scores.column),
         kernel.private[-1]: extent(kernel.mix.run),
     }
     row_bytes = {buffer: length * buffer.dtype.itemsize for buffer, length in lengths.items()}
-    private_at = {buffer: scratch.take(_ROWS * size) for buffer, size in row_bytes.items()}
+    private = {buffer: scratch.take(_ROWS * size) for buffer, size in row_bytes.items()}
     blocks = grouped(ceil_div(rows, _ROWS))
     threads = machine.tasks(scores.work + mix.work + stages.work, machine.threads)
     # Each cut of a head packs its keys and values again, so cut only to even out the threads.
     uneven = dims.below(0, heads % threads) * dims.below(heads, 8 * threads)
     cuts = grouped(larger(smaller(dims.choose(uneven, threads, 1), blocks), 1))
+    prepacked = any(isinstance(gemm.right, Packed) for gemm in gemms)
+    packs = 1 if prepacked else dims.at_most(_FEWEST_PACKED_ROWS, rows)
 
-    def multiply(
-        site: Site, task: Task, by: Multiplier, right: Value, lines: tuple[Value, Value]
-    ) -> None:
-        panels, most = site.dim(by.panels), site.dim(by.block_panels)
-        with site.f.loop(0, panels, most) as first:
-            by.emit(site, task.scratch, right, lines, (first, (first + most).at_most(panels)))
+    def holding(site: Site, task: Task, lines: Span) -> tuple[Site, Span]:
+        """A site where the private buffers have these rows of the head, and the rows' numbers."""
+        first = site.dim(kernel.scores.batch * rows) + lines.start
+        starts = {
+            x: task.memory(site, at).moved(-first * site.dim(row_bytes[x]))
+            for x, at in private.items()
+        }
+        return site.using(starts), Span(first, first + lines.length)
+
+    def in_tiles(site: Site, task: Task, lines: Span) -> None:
+        panels = [Span.up_to(site.dim(method.panels)) for method in (scores, mix)]
+        keys, values = scores.pack(site, task, panels[0]), mix.pack(site, task, panels[1])
+        for block in lines.pieces(_ROWS):
+            inner, numbers = holding(site, task, block)
+            for some in panels[0].pieces(site.dim(scores.widest)):
+                scores.multiply(inner, task, keys, block, some)
+            stages.emit(inner, task, numbers)
+            for some in panels[1].pieces(site.dim(mix.widest)):
+                mix.multiply(inner, task, values, block, some)
+
+    def row_by_row(site: Site, task: Task, lines: Span) -> None:
+        with site.f.loop(*lines) as row:
+            inner, numbers = holding(site.at(kernel.scores.row, row), task, Span(row, row + 1))
+            emit_store(inner, _as_fold(kernel.scores), (kernel.scores.column,))
+            stages.emit(inner, task, numbers)
+            emit_store(inner, _as_fold(kernel.mix), (kernel.mix.column,))
 
     def body(site: Site, task: Task) -> None:
-        f = site.f
-        with f.loop(*task.share(site.dim(heads * cuts))) as piece:
+        with site.f.loop(*task.share(site.dim(heads * cuts))) as piece:
             head = unsigned_quotient(piece, site.dim(cuts))
-            site = site.at(kernel.scores.batch, head)
-            keys, values = (
-                m.pack(site, task.scratch.moved(site.dim(at)), f.constant(0), site.dim(m.panels))
-                for m, at in zip((scores, mix), packed_at)
-            )
-            with f.loop(
-                *part(piece - head * site.dim(cuts), site.dim(cuts), site.dim(blocks))
-            ) as block:
-                lines = block * _ROWS, (block * _ROWS + _ROWS).at_most(site.dim(rows))
-                first, last = (head * site.dim(rows) + line for line in lines)
-                inner = site.using(
-                    {
-                        buffer: task.scratch.moved(
-                            site.dim(at) - first * site.dim(row_bytes[buffer])
-                        )
-                        for buffer, at in private_at.items()
-                    }
+            cut = part(piece - head * site.dim(cuts), site.dim(cuts), site.dim(blocks))
+            lines = cut.scaled(_ROWS, site.dim(rows))
+            for packed in site.either(packs):
+                (in_tiles if packed else row_by_row)(
+                    site.at(kernel.scores.batch, head), task, lines
                 )
-                multiply(inner, task, scores, keys, lines)
-                stages.emit(inner, task.scratch, first, last)
-                multiply(inner, task, mix, values, lines)
 
     tasks = dims.choose(dims.below(1, threads), smaller(heads * cuts, 16 * machine.threads), 1)
     return Schedule(heads * rows * extent(kernel.mix.column), tasks, body, scratch.size)

@@ -16,7 +16,7 @@ from onnxjit.runtime.image import Image, Place
 
 
 def compile_program(program: k.Program, machine: Machine) -> Image:
-    weights = Weights(machine.target)
+    weights = Weights(machine)
     for step in k.every_step(program.steps):
         if isinstance(step, k.Launch):
             step.kernel = weights.arrange(step.kernel)

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from functools import partial
 
-from onnxjit.cpu.frame import Frame, ask, byte_count, reserve, word
+from onnxjit.cpu.frame import Frame, ask, byte_count, fail_if, reserve, word
 from onnxjit.cpu.launch import Launchers
 from onnxjit.cpu.site import Site
 from onnxjit.ir import primitives as p
@@ -12,7 +12,7 @@ from onnxjit.kernels import program as k
 from onnxjit.kernels.scalar import Buffer
 from onnxjit.native.function import Module
 from onnxjit.native.target import Target
-from onnxjit.native.values import BIT, I32, I64, PTR, U8, Value
+from onnxjit.native.values import BIT, I64, PTR, U8, Value
 from onnxjit.runtime import image as layout
 from onnxjit.runtime.image import HostCall, Place
 
@@ -60,21 +60,15 @@ class Driver:
                 self._step(reader, step)
             return
         for start in range(0, len(steps), _LONGEST_FUNCTION):
-            self._call(reader.frame, self.define(steps[start : start + _LONGEST_FUNCTION]))
-
-    @staticmethod
-    def _call(frame: Value, name: str, *arguments: Value) -> None:
-        f = frame.function
-        with f.when(~f.call(name, BIT, frame, *arguments)):
-            f.ret(0)
+            name = self.define(steps[start : start + _LONGEST_FUNCTION])
+            fail_if(~reader.frame.function.call(name, BIT, reader.frame))
 
     def _step(self, reader: FrameReader, step: k.Step) -> None:
         frame, f = reader.frame, reader.frame.function
         site = Site(f, self.target, reader)
         match step:
             case k.Launch():
-                name, slots = self.launchers.find(step)
-                self._call(frame, name, f.table(slots, I32))
+                fail_if(~self.launchers.emit(frame, step))
             case k.Verify(node):
                 check = node.primitive
                 assert isinstance(check, p.Check | p.Guard)

@@ -8,21 +8,25 @@ arrays; Python then converts them, or explains what is wrong.
 import numpy as np
 
 from onnxjit.cpu.driver import FrameReader
-from onnxjit.cpu.frame import Frame, byte_count, word
+from onnxjit.cpu.frame import Frame, ask, byte_count, fail_if, word
 from onnxjit.cpu.site import Site
 from onnxjit.ir.dims import Shape, Symbol
 from onnxjit.kernels.program import Program
 from onnxjit.kernels.scalar import Buffer
-from onnxjit.native.function import Function, Module
+from onnxjit.native.function import Module
 from onnxjit.native.target import Target
 from onnxjit.native.values import BIT, I32, I64, PTR, Kind, Value
-from onnxjit.runtime.executable import NEW_ARRAY
+from onnxjit.runtime import image as layout
+from onnxjit.runtime.executable import NEW_ARRAY, SET_BASE
 from onnxjit.runtime.service import stored_as
 
 # Offsets in PyObject and in NumPy's PyArrayObject, whose layout is part of its binary interface.
 _TYPE = object.__basicsize__ - 8
 _DATA, _RANK, _SHAPE, _DTYPE, _FLAGS = (object.__basicsize__ + at for at in (0, 8, 16, 40, 48))
 _CONTIGUOUS_AND_ALIGNED = 0x101
+_WRITABLE = 0x400
+
+_SMALLEST_LEASE = 64 << 10
 
 
 def _field(thing: Value, offset: int, kind: Kind = PTR) -> Value:
@@ -61,8 +65,7 @@ class Entry:
             decline()
         # The copy keeps the arrays alive, whatever other threads do to the caller's dict.
         feeds = f.call("PyDict_Copy", PTR, f.parameters[1])
-        with f.when(feeds.equals(0)):
-            f.ret(0)
+        fail_if(feeds.equals(0))
         with f.when(~f.call(self._define_inputs(), BIT, frame, feeds)):
             f.run("Py_DecRef", feeds)
             decline()
@@ -79,16 +82,13 @@ class Entry:
         f = self.module.function("take", PTR, PTR, PTR, PTR, PTR, I64, I64, attributes="noinline")
         frame, feeds, name, dtype, rank, slot = f.parameters
         array = f.call("PyDict_GetItem", PTR, feeds, name)
-        with f.when(array.equals(0)):
-            f.ret(0)
-        with f.when(_field(array, _TYPE).differs(self._object(frame, np.ndarray))):
-            f.ret(0)
+        fail_if(array.equals(0))
+        fail_if(_field(array, _TYPE).differs(self._object(frame, np.ndarray)))
         dense = (_field(array, _FLAGS, I32) & _CONTIGUOUS_AND_ALIGNED).equals(
             _CONTIGUOUS_AND_ALIGNED
         )
         typed = _field(array, _DTYPE).equals(dtype) & _field(array, _RANK, I32).to(I64).equals(rank)
-        with f.when(~(dense & typed)):
-            f.ret(0)
+        fail_if(~(dense & typed))
         f.store(_field(array, _DATA), word(frame, slot))
         f.ret(rank.equals(0).select(frame, _field(array, _SHAPE)))
 
@@ -96,14 +96,14 @@ class Entry:
         f = self.module.function("inputs", BIT, PTR, PTR)
         frame, feeds = f.parameters
         reader = FrameReader(self.layout, frame)
-        _fail_if(f, f.call("PyDict_Size", I64, feeds).differs(len(self.program.inputs)))
+        fail_if(f.call("PyDict_Size", I64, feeds).differs(len(self.program.inputs)))
         known: dict[Symbol, Value] = {}
         for name, buffer in self.program.inputs.items():
             described = (self._object(frame, x) for x in (name, stored_as(buffer.dtype)))
             shape = f.call(
                 "take", PTR, frame, feeds, *described, len(buffer.shape), self.layout.slot(buffer)
             )
-            _fail_if(f, shape.equals(0))
+            fail_if(shape.equals(0))
             wrong = f.constant(0, BIT)
             for axis, size in enumerate(buffer.shape):
                 actual = f.load(shape.moved(axis, I64), I64)
@@ -111,34 +111,50 @@ class Entry:
                     known[size] = actual
                 else:
                     wrong |= actual.differs(size if isinstance(size, int) else known[size])  # type: ignore[index]
-            _fail_if(f, wrong)
+            fail_if(wrong)
         for symbol, value in known.items():
             reader.assign(symbol, value)
         f.ret(1)
         return f.name
 
     def _define_make(self) -> None:
-        """`make(frame, results, position, dtype, rank, shape)` gives an output's data, or null."""
-        f = self.module.function("make", PTR, PTR, PTR, I64, PTR, I32, PTR, attributes="noinline")
-        frame, results, position, dtype, rank, shape = f.parameters
-        null, zero = f.constant(0, PTR), f.constant(0, I32)
-        f.run("Py_IncRef", dtype)
-        array = f.call(
-            NEW_ARRAY,
-            PTR,
-            self._object(frame, np.ndarray),
-            dtype,
-            rank,
-            shape,
-            null,
-            null,
-            zero,
-            null,
+        """`make` puts a new array in the list of results, and gives its data."""
+        f = self.module.function(
+            "make", PTR, PTR, PTR, I64, PTR, I32, PTR, I64, I64, attributes="noinline"
         )
-        with f.when(array.equals(0)):
-            f.ret(0)
-        f.call("PyList_SetItem", I32, results, position, array)
-        f.ret(_field(array, _DATA))
+        frame, results, position, dtype, rank, shape, size, leases = f.parameters
+        null = f.constant(0, PTR)
+
+        def new_array(data: Value, flags: int) -> Value:
+            f.run("Py_IncRef", dtype)
+            kind = self._object(frame, np.ndarray)
+            array = f.call(
+                NEW_ARRAY, PTR, kind, dtype, rank, shape, null, data, f.constant(flags, I32), null
+            )
+            fail_if(array.equals(0))
+            f.call("PyList_SetItem", I32, results, position, array)
+            return array
+
+        with f.when(size < _SMALLEST_LEASE):
+            f.ret(_field(new_array(null, 0), _DATA))
+
+        def field(lease: Value, index: int, kind: Kind = PTR) -> Value:
+            return f.load(word(frame, lease + index), kind)
+
+        def is_free(lease: Value) -> Value:
+            """The first word of an object counts its references, and one is the frame's own."""
+            block = field(lease, layout.OBJECT)
+            unused = block.equals(0).select(f.table([1], I32), block)
+            return f.load(unused, I32).equals(1)
+
+        lease = is_free(leases).select(leases, leases + layout.LEASE_WORDS)
+        room = field(lease, layout.CAPACITY, I64)
+        with f.when(~is_free(lease) | (size > room) | (size * 4 < room)):
+            ask(frame, layout.RENEW, lease, size)
+        array = new_array(field(lease, layout.ADDRESS), _WRITABLE)
+        f.run("Py_IncRef", field(lease, layout.OBJECT))
+        f.call(SET_BASE, I32, array, field(lease, layout.OBJECT))
+        f.ret(field(lease, layout.ADDRESS))
 
     def _define_run(self, checks: str, steps: str) -> str:
         f = self.module.function("run", BIT, PTR, PTR)
@@ -150,15 +166,17 @@ class Entry:
         )
 
         def make(position: int, buffer: Buffer, shape: Shape) -> Value:
-            for axis, size in enumerate(shape):
-                f.store(site.dim(size), sizes.moved(axis, I64))
+            for axis, extent in enumerate(shape):
+                f.store(site.dim(extent), sizes.moved(axis, I64))
             dtype, rank = self._object(frame, stored_as(buffer.dtype)), f.constant(len(shape), I32)
-            data = f.call("make", PTR, frame, results, position, dtype, rank, sizes)
-            _fail_if(f, data.equals(0))
+            size = byte_count(f, list(map(site.dim, shape)), buffer.dtype.itemsize)
+            leases = self.layout.take(2 * layout.LEASE_WORDS)
+            data = f.call("make", PTR, frame, results, position, dtype, rank, sizes, size, leases)
+            fail_if(data.equals(0))
             return data
 
-        _fail_if(f, results.equals(0))
-        _fail_if(f, ~f.call(checks, BIT, frame))
+        fail_if(results.equals(0))
+        fail_if(~f.call(checks, BIT, frame))
         for position, (buffer, shape) in enumerate(self.program.outputs):
             if buffer in self.early:
                 f.store(make(position, buffer, shape), word(frame, self.layout.slot(buffer)))
@@ -166,15 +184,10 @@ class Entry:
         thread = f.call("PyEval_SaveThread", PTR)
         succeeded = f.call(steps, BIT, frame)
         f.run("PyEval_RestoreThread", thread)
-        _fail_if(f, ~succeeded)
+        fail_if(~succeeded)
         for position, (buffer, shape) in enumerate(self.program.outputs):
             if buffer not in self.early:
                 size = byte_count(f, list(map(site.dim, shape)), buffer.dtype.itemsize)
                 f.copy(make(position, buffer, shape), reader.pointer(buffer), size)
         f.ret(1)
         return f.name
-
-
-def _fail_if(f: Function, condition: Value) -> None:
-    with f.when(condition):
-        f.ret(0)

@@ -19,17 +19,17 @@ class Frame:
         self.image = image
         self._slots: dict[Buffer, int] = {}
 
-    def _take(self, count: int) -> int:
+    def take(self, count: int) -> int:
         self.image.words += count
         return self.image.words - count
 
     def symbol(self, symbol: Symbol) -> int:
         if symbol not in self.image.symbols:
-            self.image.symbols[symbol] = self._take(1)
+            self.image.symbols[symbol] = self.take(1)
         return self.image.symbols[symbol]
 
     def object(self, thing: object) -> int:
-        word = self._take(1)
+        word = self.take(1)
         self.image.objects[word] = thing
         return word
 
@@ -40,7 +40,7 @@ class Frame:
     def slot(self, buffer: Buffer) -> int:
         """The buffer's slot. It gets one of its own unless `share_slots` has given it one."""
         if buffer not in self._slots:
-            self._slots[buffer] = self._take(2)
+            self._slots[buffer] = self.take(2)
             if buffer.array is not None:
                 self.image.constants[self._slots[buffer]] = buffer.array
         return self._slots[buffer]
@@ -119,9 +119,13 @@ def word(frame: Value, index: Number) -> Value:
 
 def ask(frame: Value, request: Number, slot: Number = 0, size: Number = 0) -> None:
     """Makes a request of Python. If that raises, the current function returns false."""
-    f = frame.function
-    with f.when(~f.call("service", BIT, frame, request, slot, size)):
-        f.ret(0)
+    fail_if(~frame.function.call("service", BIT, frame, request, slot, size))
+
+
+def fail_if(condition: Value) -> None:
+    """Returns false, or null, from the current function."""
+    with condition.function.when(condition):
+        condition.function.ret(0)
 
 
 def byte_count(f: Function, sizes: Sequence[Value], itemsize: int) -> Value:

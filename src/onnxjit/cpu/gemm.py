@@ -1,22 +1,21 @@
-"""Matrix products and convolutions: blocking for the caches, packing, and the epilogue.
+"""Matrix products and direct convolutions, blocked for the caches.
 
 A block of the right operand stays in the second-level cache while tiles of rows pass over it, and
 the next block is prefetched meanwhile. The left operand is read where it lies.
 """
 
-from dataclasses import dataclass
-
 from onnxjit.cpu import tiles
 from onnxjit.cpu.arithmetic import memory_kind
+from onnxjit.cpu.blocks import Method
 from onnxjit.cpu.loops import emit_run
-from onnxjit.cpu.schedule import Machine, Schedule, Scratch, Task, part
-from onnxjit.cpu.site import Site, unsigned_quotient
+from onnxjit.cpu.schedule import Scratch, Span, Task
+from onnxjit.cpu.site import Site
 from onnxjit.cpu.tiles import Tile
 from onnxjit.ir import dims
 from onnxjit.ir.dims import Dim, ceil_div, grouped, larger, smaller
 from onnxjit.kernels import scalar
 from onnxjit.kernels.program import Gemm, Store, extent, trips
-from onnxjit.kernels.scalar import Buffer, Choose, Literal, Load, Product
+from onnxjit.kernels.scalar import Buffer, Choose, Literal, Load, Packed, Scalar
 from onnxjit.native.target import Target
 from onnxjit.native.values import PTR, U8, Value
 
@@ -24,25 +23,31 @@ _DEEPEST_BLOCK = 2304
 """Bytes of each left row in one block of depth: a tile's rows must stay in the first cache."""
 
 _WIDEST_BLOCK = 256
-_TALLEST_BLOCK = 192
-
-_MULTIPLIES_PER_OPERATION = 3
-"""How many of a product's multiplications take as long as one step of a pointwise loop."""
-
-
-@dataclass(frozen=True, eq=False)
-class Packed(Load):
-    """A constant right operand, already in the panels of `tile`. `offset` picks the batch's."""
-
-    tile: Tile | None = None
 
 
 def tile_for(gemm: Gemm, target: Target) -> Tile:
-    if isinstance(gemm.right, Packed) and gemm.right.tile:
-        return gemm.right.tile
+    if isinstance(gemm.right, Packed) and isinstance(gemm.right.layout, Tile):
+        return gemm.right.layout
     return tiles.choose_tile(
         target, gemm.left.dtype, gemm.right.dtype, gemm.dtype, extent(gemm.column)
     )
+
+
+def is_in_memory(left: Scalar, run: Dim) -> bool:
+    """Whether each run of `left` is a stretch of memory, or of zeros."""
+    if isinstance(left, Choose):
+        zero = isinstance(left.if_false, Literal) and left.if_false.value == 0
+        return zero and isinstance(run, int) and isinstance(left.if_true, Load)
+    return isinstance(left, Load) and not left.lookups
+
+
+def address(site: Site, left: Scalar, run: Dim) -> Value:
+    """Where `left` is, for one that `is_in_memory`."""
+    if isinstance(left, Choose):
+        zeros = site.f.table([0] * (dims.typical(run) * left.dtype.itemsize), U8)
+        return site.condition(left.condition).select(address(site, left.if_true, run), zeros)
+    assert isinstance(left, Load)
+    return site.pointer(left.buffer).moved(site.dim(left.offset), memory_kind(left.dtype))
 
 
 def _evenly(total: Dim, most: Dim) -> Dim:
@@ -50,14 +55,22 @@ def _evenly(total: Dim, most: Dim) -> Dim:
     return grouped(ceil_div(total, larger(grouped(ceil_div(total, most)), 1)))
 
 
-class Multiplier:
-    """Emits a product, for any rectangle of its rows and panels."""
+class Direct(Method):
+    """With `packs_all`, there is room for every panel of a right operand that is not constant."""
 
-    def __init__(self, gemm: Gemm, target: Target, scratch: Scratch, tallest: Dim) -> None:
-        self.gemm, self.tile = gemm, (tile := tile_for(gemm, target))
-        self.taps = trips(gemm.taps)
-        self.steps = grouped(ceil_div(extent(gemm.run), tile.group))
-        self.panels = grouped(ceil_div(extent(gemm.column), tile.width))
+    def __init__(
+        self,
+        gemm: Gemm,
+        target: Target,
+        scratch: Scratch,
+        tallest: int = 192,
+        *,
+        packs_all: bool = False,
+    ) -> None:
+        tile, run = tile_for(gemm, target), extent(gemm.run)
+        self.taps, self.steps = trips(gemm.taps), grouped(ceil_div(run, tile.group))
+        super().__init__(gemm, tile, extent(gemm.row), self.taps * self.steps)
+        self.tallest = tallest
         self.panel_bytes = self.taps * self.steps * tile.step_bytes
         group_bytes = tile.group * tile.left.itemsize
         deepest = _DEEPEST_BLOCK // group_bytes
@@ -65,229 +78,99 @@ class Multiplier:
         self.block_taps = _evenly(self.taps, larger(deepest // larger(self.steps, 1), 1))
         slice_bytes = self.block_taps * smaller(self.block_steps, self.steps) * tile.step_bytes
         fitting = target.cache_bytes // 4 // larger(slice_bytes, 1)
-        self.block_panels = dims.clamp(fitting, 1, _WIDEST_BLOCK // tile.width)
-        self.one_block = (self.block_taps, dims.at_most(self.steps, self.block_steps)) == (
-            self.taps,
-            1,
+        self.widest = dims.clamp(fitting, 1, _WIDEST_BLOCK // tile.width)
+        self.one_block = (
+            self.block_taps == self.taps and dims.at_most(self.steps, self.block_steps) == 1
         )
-        self.row_bytes = self.block_panels * tile.width * tile.sums.itemsize
-        self.sums_at = scratch.take((tile.rows if self.one_block else tallest) * self.row_bytes)
-        self.starts_at = scratch.take(self.block_taps * tile.rows * 8)
+        self.in_place = (
+            is_in_memory(gemm.left, run) and gemm.left.dtype == tile.left and run % tile.group == 0
+        )
+
+        self.row_bytes = self.widest * tile.width * tile.sums.itemsize
         self.copy_bytes = self.block_steps * group_bytes
-        copied = 0 if self._reads_in_place() else self.block_taps * tile.rows
-        self.copies_at = scratch.take(copied * self.copy_bytes)
+        packed = 0 if isinstance(gemm.right, Packed) else self.panels if packs_all else self.widest
+        self.sums = scratch.take((tile.rows if self.one_block else tallest) * self.row_bytes)
+        self.starts = scratch.take(self.block_taps * tile.rows * 8)
+        self.copies = scratch.take(
+            0 if self.in_place else self.block_taps * tile.rows * self.copy_bytes
+        )
+        self.packed = scratch.take(packed * self.panel_bytes)
 
-    def _reads_in_place(self) -> bool:
-        left, run = self.gemm.left, extent(self.gemm.run)
-        if isinstance(left, Choose):
-            zero = isinstance(left.if_false, Literal) and left.if_false.value == 0
-            if not (zero and isinstance(run, int)):
-                return False
-            left = left.if_true
-        plain = isinstance(left, Load) and not left.lookups
-        return plain and left.dtype == self.tile.left and run % self.tile.group == 0
+    def emit(self, site: Site, task: Task, rows: Span, panels: Span) -> None:
+        self.multiply(site, task, self.pack(site, task, panels), rows, panels)
 
-    def pack(self, site: Site, into: Value, first: Value, last: Value) -> Value:
-        """Where panel 0 of the right operand is, once `first` to `last` have been packed `into`."""
+    def pack(self, site: Site, task: Task, panels: Span) -> Value:
+        """Where panel 0 of the right operand is, once `panels` have been packed."""
         gemm, tile, f = self.gemm, self.tile, site.f
         if isinstance(gemm.right, Packed):
-            return site.pointer(gemm.right.buffer).moved(
-                site.dim(gemm.right.offset * tile.right.itemsize)
-            )
-        base = into.moved(-first * site.dim(self.panel_bytes))
+            return address(site, gemm.right, 0)
+        panel_bytes, run = site.dim(self.panel_bytes), gemm.run
+        base = task.memory(site, self.packed).moved(-panels.start * panel_bytes)
         panel = Buffer(tile.right, ())
-        run, column, size = gemm.run, gemm.column, site.dim(extent(gemm.column))
         step = dims.flatten(gemm.taps, map(extent, gemm.taps)) * self.steps + run // tile.group
-        place = (step * tile.width + column) * tile.group + run % tile.group
+        place = (step * tile.width + gemm.column) * tile.group + run % tile.group
         store = Store((), Load(tile.right, panel, place), scalar.cast(gemm.right, tile.right))
-        with f.loop(first, last) as number:
-            start, left = base.moved(number * site.dim(self.panel_bytes)), number * tile.width
-            right = (left + tile.width).at_most(size)
+        with f.loop(*panels) as number:
+            start = base.moved(number * panel_bytes)
+            columns = Span(number, number + 1).scaled(tile.width, site.dim(extent(gemm.column)))
             # Stale bytes in the unused columns could be denormals, which are slow.
-            with f.when(
-                (right - left < tile.width)
-                | site.condition(dims.below(0, extent(run) % tile.group))
-            ):
-                f.clear(start, site.dim(self.panel_bytes))
-            shifted = start.moved(-left * tile.group, memory_kind(tile.right))
+            ragged = site.condition(dims.below(0, extent(run) % tile.group))
+            with f.when((columns.length < tile.width) | ragged):
+                f.clear(start, panel_bytes)
+            shifted = start.moved(-columns.start * tile.group, memory_kind(tile.right))
             for inner in site.using({panel: shifted}).nest((*gemm.taps, run)):
-                emit_run(inner, store, column, left, right, most=1)
+                emit_run(inner, store, gemm.column, columns, aligned=tile.lanes)
         return base
 
-    def emit(
-        self,
-        site: Site,
-        scratch: Value,
-        right: Value,
-        rows: tuple[Value, Value],
-        panels: tuple[Value, Value],
-    ) -> None:
-        """The product and its epilogue, for at most `block_panels` panels."""
-        f, tile, gemm = site.f, self.tile, self.gemm
-        taps, steps, panel_bytes = map(site.dim, (self.taps, self.steps, self.panel_bytes))
-        block_taps, block_steps, row_bytes = map(
-            site.dim, (self.block_taps, self.block_steps, self.row_bytes)
-        )
-        right = right.moved(panels[0] * panel_bytes)
-        count = panels[1] - panels[0]
-        tile_count = unsigned_quotient(rows[1] - rows[0] + (tile.rows - 1), tile.rows)
-        with (
-            f.loop(0, taps.at_least(1), block_taps.at_least(1)) as tap,
-            f.loop(0, steps.at_least(1), block_steps) as step,
-        ):
-            tap_count, step_count = (
-                (taps - tap).at_most(block_taps),
-                (steps - step).at_most(block_steps),
-            )
-            block = right.moved((tap * steps + step) * tile.step_bytes)
-            is_last = (tap + tap_count >= taps) & (step + step_count >= steps)
-            size = tap_count * step_count * tile.step_bytes
-            following = is_last.select(right.moved(count * panel_bytes), block.moved(size))
-            fetches = tap_count * tile.prefetch_count(step_count)
-            stride = (unsigned_quotient(size, fetches * tile_count) + 1).at_most(64)
-            with f.loop(0, tile_count) as number:
-                top = rows[0] + number * tile.rows
-                height = (rows[1] - top).at_most(tile.rows)
-                starts = scratch.moved(site.dim(self.starts_at))
-                self._point_at_rows(
-                    site, scratch, (top, height), (tap, tap_count), (step, step_count)
+    def multiply(self, site: Site, task: Task, right: Value, rows: Span, panels: Span) -> None:
+        f, tile = site.f, self.tile
+        all_taps, all_steps = site.dim(self.taps), site.dim(self.steps)
+        panel_bytes, row_bytes = site.dim(self.panel_bytes), site.dim(self.row_bytes)
+        right = right.moved(panels.start * panel_bytes)
+        # With no depth at all, one empty block still clears the sums.
+        for taps in Span.up_to(all_taps).pieces(site.dim(self.block_taps), at_least_one=True):
+            for steps in Span.up_to(all_steps).pieces(
+                site.dim(self.block_steps), at_least_one=True
+            ):
+                block = right.moved((taps.start * all_steps + steps.start) * tile.step_bytes)
+                is_last = (taps.stop >= all_taps) & (steps.stop >= all_steps)
+                deeper = block.moved(taps.length * steps.length * tile.step_bytes)
+                following = is_last.select(right.moved(panels.length * panel_bytes), deeper)
+                operand = tiles.Right(
+                    block, panel_bytes, panels.length, taps.length, steps.length, following
                 )
-                sums = scratch.moved(site.dim(self.sums_at))
-                sums = sums if self.one_block else sums.moved(number * tile.rows * row_bytes)
-                ahead = following.moved(number * fetches * stride)
-                operands = starts, tap_count, step_count, block, panel_bytes, count
-                tiles.multiply(
-                    f,
-                    site.target,
-                    tile,
-                    height,
-                    *operands,
-                    sums,
-                    row_bytes,
-                    tap | step,
-                    ahead,
-                    stride,
-                )
-                with f.when(is_last), f.loop(0, height) as row:
-                    self._finish(site.at(gemm.row, top + row), sums.moved(row * row_bytes), panels)
+                for lines in rows.pieces(tile.rows):
+                    starts = self._point_at_rows(site, task, lines, taps, steps)
+                    sums = task.memory(site, self.sums)
+                    if not self.one_block:
+                        sums = sums.moved((lines.start - rows.start) * row_bytes)
+                    resume = taps.start | steps.start
+                    tiles.multiply(
+                        site.target, tile, starts, lines, rows, operand, sums, row_bytes, resume
+                    )
+                    with f.when(is_last), f.loop(*lines) as row:
+                        finished = sums.moved((row - lines.start) * row_bytes)
+                        self.finish(site.at(self.gemm.row, row), finished, panels)
 
-    def _point_at_rows(
-        self,
-        site: Site,
-        scratch: Value,
-        rows: tuple[Value, Value],
-        taps: tuple[Value, Value],
-        steps: tuple[Value, Value],
-    ) -> None:
-        """Fills in the tile's table of pointers. Each range is a start and a count."""
+    def _point_at_rows(self, site: Site, task: Task, rows: Span, taps: Span, steps: Span) -> Value:
+        """Fills in a tile's table of pointers, first copying what cannot be read in place."""
         f, tile, gemm = site.f, self.tile, self.gemm
-        kind, first = memory_kind(tile.left), steps[0] * tile.group
-        with f.loop(0, rows[1]) as row, f.loop(0, taps[1]) as tap:
-            inner = site.at(gemm.row, rows[0] + row).at_position(gemm.taps, taps[0] + tap)
-            entry = tap * tile.rows + row
-            if self._reads_in_place():
-                start = self._start_in_place(inner).moved(first, kind)
+        kind, table = memory_kind(tile.left), task.memory(site, self.starts)
+        run = steps.scaled(tile.group, site.dim(extent(gemm.run)))
+        with f.loop(*rows) as row, f.loop(*taps) as tap:
+            inner = site.at(gemm.row, row).at_position(gemm.taps, tap)
+            entry = (tap - taps.start) * tile.rows + (row - rows.start)
+            if self.in_place:
+                start = address(inner.at(gemm.run, 0), gemm.left, extent(gemm.run)).moved(
+                    run.start, kind
+                )
             else:
-                start = scratch.moved(site.dim(self.copies_at) + entry * site.dim(self.copy_bytes))
+                start = task.memory(site, self.copies).moved(entry * site.dim(self.copy_bytes))
                 copy = Buffer(tile.left, ())
                 store = Store(
                     (), Load(tile.left, copy, gemm.run), scalar.cast(gemm.left, tile.left)
                 )
-                last = (first + steps[1] * tile.group).at_most(site.dim(extent(gemm.run)))
-                emit_run(
-                    inner.using({copy: start.moved(-first, kind)}),
-                    store,
-                    gemm.run,
-                    first,
-                    last,
-                    most=1,
-                )
-            f.store(start, scratch.moved(site.dim(self.starts_at)).moved(entry, PTR))
-
-    def _start_in_place(self, site: Site) -> Value:
-        left, run = self.gemm.left, self.gemm.run
-        load = left.if_true if isinstance(left, Choose) else left
-        assert isinstance(load, Load)
-        start = site.pointer(load.buffer).moved(
-            site.at(run, 0).dim(load.offset), memory_kind(load.dtype)
-        )
-        if not isinstance(left, Choose):
-            return start
-        zeros = site.f.table([0] * (dims.typical(extent(run)) * load.dtype.itemsize), U8)
-        return site.condition(left.condition).select(start, zeros)
-
-    def _finish(self, site: Site, sums: Value, panels: tuple[Value, Value]) -> None:
-        gemm, width = self.gemm, self.tile.width
-        row = Buffer(gemm.dtype, ())
-        product = Load(gemm.dtype, row, gemm.column)
-        store = gemm.epilogue.mapped(lambda x: product if isinstance(x, Product) else x)
-        left, right = panels[0] * width, (panels[1] * width).at_most(site.dim(extent(gemm.column)))
-        site = site.using({row: sums.moved(-left, memory_kind(gemm.dtype))})
-        emit_run(site, store, gemm.column, left, right, most=self.tile.vectors & -self.tile.vectors)
-
-    @property
-    def work(self) -> Dim:
-        gemm = self.gemm
-        # Even a single row has to read all of the right operand.
-        products = (
-            (extent(gemm.row) + 2) * self.panels * self.tile.width * (self.taps * self.steps + 16)
-        )
-        return extent(gemm.batch) * grouped(products // _MULTIPLIES_PER_OPERATION)
-
-
-def round_up(count: Dim, multiple: Dim) -> Dim:
-    return grouped(ceil_div(count, multiple)) * multiple
-
-
-def schedule_gemm(gemm: Gemm, machine: Machine) -> Schedule:
-    scratch = Scratch()
-    tile = tile_for(gemm, machine.target)
-    multiplier = Multiplier(gemm, machine.target, scratch, _TALLEST_BLOCK)
-    packed_at = scratch.take(
-        0 if isinstance(gemm.right, Packed) else multiplier.block_panels * multiplier.panel_bytes
-    )
-    batch, rows, panels = extent(gemm.batch), extent(gemm.row), multiplier.panels
-    threads = smaller(machine.tasks(multiplier.work, machine.threads), machine.threads)
-    row_tiles = grouped(ceil_div(rows, tile.rows))
-    down = grouped(ceil_div(row_tiles, _TALLEST_BLOCK // tile.rows))
-    across = grouped(ceil_div(panels, multiplier.block_panels))
-
-    def body(site: Site, task: Task) -> None:
-        f = site.f
-        tall, wide = _balance(*map(site.dim, (batch, down, across, row_tiles, panels, threads)))
-        with f.loop(*task.share(site.dim(batch) * tall * wide)) as block:
-            strip = unsigned_quotient(block, wide)
-            matrix = unsigned_quotient(strip, tall)
-            top, bottom = part(strip - matrix * tall, tall, site.dim(row_tiles))
-            columns = part(block - strip * wide, wide, site.dim(panels))
-            inner = site.at(gemm.batch, matrix)
-            right = multiplier.pack(inner, task.scratch.moved(site.dim(packed_at)), *columns)
-            lines = top * tile.rows, (bottom * tile.rows).at_most(site.dim(rows))
-            multiplier.emit(inner, task.scratch, right, lines, columns)
-
-    tasks = dims.choose(
-        dims.below(1, threads),
-        round_up(smaller(batch * down * across, 16 * machine.threads), threads),
-        1,
-    )
-    return Schedule(batch * rows * extent(gemm.column), tasks, body, scratch.size)
-
-
-def _balance(
-    batch: Value, down: Value, across: Value, row_tiles: Value, panels: Value, threads: Value
-) -> tuple[Value, Value]:
-    """How many blocks to cut the rows and the panels into, so that threads get equal shares.
-
-    Cutting the panels is preferred while there is one block of rows, as each thread then reads
-    only its own part of the weights.
-    """
-
-    def rounded(count: Value) -> Value:
-        return unsigned_quotient(count + threads - 1, threads) * threads
-
-    plenty = batch >= threads * 8
-    by_panels = down.equals(1) & (
-        (panels >= threads * 8) | (rounded(panels).equals(panels)) | (row_tiles < threads)
-    )
-    tall = (plenty | by_panels).select(down, rounded(down).at_most(row_tiles))
-    return tall, (~plenty & by_panels).select(rounded(across).at_most(panels), across)
+                inner = inner.using({copy: start.moved(-run.start, kind)})
+                emit_run(inner, store, gemm.run, run, aligned=16 * tile.group)
+            f.store(start, table.moved(entry, PTR))
+        return table

@@ -1,23 +1,39 @@
 """Compiles each distinct kernel once, with a function that readies its memory and starts it."""
 
 from dataclasses import dataclass
+from functools import partial
 
-from onnxjit.cpu import loops
+from onnxjit.cpu import loops, nibbles
 from onnxjit.cpu.attention import schedule_attention
-from onnxjit.cpu.frame import Frame, byte_count, reserve, word
-from onnxjit.cpu.gemm import schedule_gemm
-from onnxjit.cpu.schedule import Machine, Schedule, Task
+from onnxjit.cpu.blocks import Method, schedule_blocks
+from onnxjit.cpu.frame import Frame, ask, byte_count, reserve, word
+from onnxjit.cpu.gemm import Direct
+from onnxjit.cpu.schedule import Machine, Schedule, Scratch, Task
 from onnxjit.cpu.site import Site
 from onnxjit.cpu.sort import schedule_sort
 from onnxjit.cpu.trees import schedule_descend
+from onnxjit.cpu.winograd import method as winograd
+from onnxjit.ir import dims
 from onnxjit.ir.dims import Symbol
+from onnxjit.ir.primitives import FINITE, Guard
 from onnxjit.kernels import program as k
-from onnxjit.kernels.scalar import Buffer
+from onnxjit.kernels.scalar import Buffer, Packed
 from onnxjit.kernels.text import Printer
 from onnxjit.native.function import Module
+from onnxjit.native.jit import clock
 from onnxjit.native.values import BIT, I32, I64, PTR, Kind, Value
 from onnxjit.runtime import image as layout
+from onnxjit.runtime.image import LaunchInfo
 from onnxjit.runtime.pool import SHARE
+
+
+def _method(gemm: k.Gemm, machine: Machine, scratch: Scratch) -> Method:
+    match gemm.right:
+        case Packed(layout=winograd.Plan() as plan):
+            return winograd.Winograd(gemm, plan, machine.target, scratch)
+        case Packed(layout=nibbles.Plan() as packing):
+            return nibbles.Nibbles(gemm, packing, machine.target, scratch)
+    return Direct(gemm, machine.target, scratch)
 
 
 def schedule(kernel: k.Kernel, machine: Machine) -> Schedule:
@@ -27,7 +43,8 @@ def schedule(kernel: k.Kernel, machine: Machine) -> Schedule:
         case k.Rows():
             return loops.schedule_rows(kernel, machine)
         case k.Gemm():
-            return schedule_gemm(kernel, machine)
+            scratch = Scratch()
+            return schedule_blocks(_method(kernel, machine, scratch), scratch, machine)
         case k.Attention():
             return schedule_attention(kernel, machine)
         case k.Scatter():
@@ -68,9 +85,22 @@ class Launchers:
     def __init__(self, module: Module, frame: Frame, machine: Machine) -> None:
         self._module, self._frame, self._machine = module, frame, machine
         self._names: dict[str, str] = {}
+        self._define_timer()
 
-    def find(self, step: k.Launch) -> tuple[str, list[int]]:
-        """The name of `launch(frame, slots)`, which is false on an error, and the slots to pass."""
+    def _define_timer(self) -> None:
+        f = self._module.function("launch", BIT, PTR, PTR, PTR, I64, attributes="noinline")
+        frame, slots, launcher, number = f.parameters
+        clocks = f.load(word(frame, layout.CLOCKS), PTR)
+        with f.when(clocks.equals(0)):
+            f.ret(f.call(launcher, BIT, frame, slots))
+        start = clock(f, self._machine.target)
+        succeeded = f.call(launcher, BIT, frame, slots)
+        ticks = clock(f, self._machine.target) - start
+        f.store(f.load(word(clocks, number), I64) + ticks, word(clocks, number))
+        f.ret(succeeded)
+
+    def emit(self, frame: Value, step: k.Launch) -> Value:
+        """Runs a kernel. The result is false on an error."""
         printer = Printer()
         printer.kernel(step.kernel)
         buffers, text = list(printer.buffers), printer.text()
@@ -80,9 +110,13 @@ class Launchers:
             plan = schedule(step.kernel, self._machine)
             self._define_kernel(name, plan, buffers)
             self._define_launch(name, plan, buffers, [x for x in step.writes() if x not in private])
-        return f"launch_{self._names[text]}", [
-            0 if x in private else self._frame.slot(x) for x in buffers
-        ]
+        f, name, launches = frame.function, self._names[text], self._frame.image.launches
+        traffic = dims.total(x.size * x.dtype.itemsize for x in buffers if x not in private)
+        launches.append(LaunchInfo(name, step.origins, k.operations(step.kernel), traffic))
+        slots = f.table([0 if x in private else self._frame.slot(x) for x in buffers], I32)
+        return f.call(
+            "launch", BIT, frame, slots, f.address_of(f"launch_{name}"), len(launches) - 1
+        )
 
     def _define_kernel(self, name: str, plan: Schedule, buffers: list[Buffer]) -> None:
         f = self._module.function(name, None, PTR, PTR, I64, I64, I64, attributes="noinline")
@@ -90,7 +124,14 @@ class Launchers:
         site = Site(f, self._machine.target, _Arguments(self._frame, buffers, frame, slots))
         scratch = f.load(word(frame, layout.SCRATCH), PTR).moved(thread * site.dim(plan.scratch))
         alone = f.constant(0), f.constant(1)
-        plan.body(site, Task(*(alone if plan.tasks == 1 else (index, count)), scratch))
+        plan.body(
+            site,
+            Task(
+                *(alone if plan.tasks == 1 else (index, count)),
+                scratch,
+                word(frame, layout.NOT_FINITE),
+            ),
+        )
 
     def _define_launch(
         self, name: str, plan: Schedule, buffers: list[Buffer], written: list[Buffer]
@@ -109,11 +150,15 @@ class Launchers:
                     layout.SCRATCH,
                     byte_count(f, [site.dim(plan.scratch)], self._machine.threads),
                 )
-            if plan.tasks != 1:
-                tasks = site.dim(plan.tasks)
-                with f.when(tasks > 1):
+            for shared in site.either(dims.below(1, plan.tasks)):
+                if shared:
                     pool = f.load(word(frame, layout.POOL), PTR)
-                    f.run(SHARE, pool, f.address_of(name), frame, slots, tasks)
-                    f.ret(1)
-            f.run(name, frame, slots, 0, 1, 0)
+                    f.run(SHARE, pool, f.address_of(name), frame, slots, site.dim(plan.tasks))
+                else:
+                    f.run(name, frame, slots, 0, 1, 0)
+        if plan.needs_finite:
+            alarm = word(frame, layout.NOT_FINITE)
+            with f.when(f.load(alarm, I64).differs(0)):
+                f.store(f.constant(0), alarm)
+                ask(frame, self._frame.request(partial(Guard(0, FINITE).failure, node="")))
         f.ret(1)

@@ -1,7 +1,7 @@
 """Schedules for loop nests: pointwise work, reductions, rows, scatters and scans."""
 
 from onnxjit.cpu import arithmetic
-from onnxjit.cpu.schedule import Machine, Schedule, Scratch, Task
+from onnxjit.cpu.schedule import Machine, Schedule, Scratch, Span, Task
 from onnxjit.cpu.site import Site, unsigned_quotient, widest_regular
 from onnxjit.ir import dims
 from onnxjit.ir.dims import Dim, Symbol
@@ -11,7 +11,7 @@ from onnxjit.kernels import program as k
 from onnxjit.kernels.program import extent, trips
 from onnxjit.kernels.scalar import Apply, Buffer, Fold, Load, Scalar
 from onnxjit.native.target import Target
-from onnxjit.native.values import Number, Value
+from onnxjit.native.values import Value
 
 _CHUNK = 2048
 """A long innermost loop is shared among threads in pieces of this many elements."""
@@ -29,28 +29,22 @@ def work(store: k.Store) -> Dim:
     return trips(store.loops) * (inner + cost(store.value))
 
 
-def widths(target: Target, loop: Symbol, *values: Scalar, most: int = 4) -> list[int]:
-    """Vector widths for `loop`. Several registers at once hide the latency of long chains."""
-    parts = list(scalar.walk(*values))
-    lanes = target.lanes(max(4, min(x.dtype.itemsize for x in parts)))
+def widths(target: Target, loop: Symbol, *values: Scalar, aligned: int = _CHUNK) -> list[int]:
+    """Vector widths that divide `aligned`. Several registers at once hide long latencies."""
+    most = aligned & -aligned
+    lanes = min(target.lanes(max(4, min(x.dtype.itemsize for x in scalar.walk(*values)))), most)
     irregular = any(loop in y.index.symbols for x in scalar.loads(*values) for y in x.lookups)
-    registers = 1 if irregular else min(most, 4 if cost(*values) < 12 else 2)
-    choices = [lanes * count for count in (4, 2, 1) if count <= registers]
+    registers = 1 if irregular else 4 if cost(*values) < 12 else 2
+    choices = [lanes * count for count in (4, 2, 1) if count <= min(registers, most // lanes)]
     return [widest_regular(loop, scalar.all_dims(*values), choices), lanes]
 
 
 def emit_run(
-    site: Site,
-    store: k.Store,
-    loop: Symbol,
-    start: Number = 0,
-    stop: Value | None = None,
-    most: int = 4,
+    site: Site, store: k.Store, loop: Symbol, span: Span | None = None, aligned: int = _CHUNK
 ) -> None:
-    """The store along one loop, in vectors."""
-    for lanes in site.vectors(
-        loop, widths(site.target, loop, store.target, store.value, most=most), start, stop
-    ):
+    """The store along one loop, in vectors. A `span` of it starts at a multiple of `aligned`."""
+    choices = widths(site.target, loop, store.target, store.value, aligned=aligned)
+    for lanes in site.vectors(loop, choices, *(span or ())):
         lanes.store(store.target, lanes.value(store.value))
 
 
@@ -107,8 +101,10 @@ def schedule_store(store: k.Store, machine: Machine) -> Schedule:
             if not chunked:
                 emit_store(inner, store, loops[shared:])
             else:
-                start = (unit - position * site.dim(chunks)) * _CHUNK
-                emit_run(inner, store, loops[-1], start, (start + _CHUNK).at_most(site.dim(last)))
+                chunk = unit - position * site.dim(chunks)
+                emit_run(
+                    inner, store, loops[-1], Span(chunk, chunk + 1).scaled(_CHUNK, site.dim(last))
+                )
 
     return Schedule(trips(loops), machine.tasks(work(store), units), body)
 
@@ -129,9 +125,9 @@ class RowStages:
         self.stages = [nests.tidy(s.mapped(on_first_row), coalesce=True) for s in kernel.stages]
         self.work = extent(self.row) * dims.total(map(work, self.stages))
 
-    def emit(self, site: Site, scratch: Value, start: Value, stop: Value) -> None:
-        site = site.using({x: scratch.moved(site.dim(at)) for x, at in self.offsets.items()})
-        with site.f.loop(start, stop) as row:
+    def emit(self, site: Site, task: Task, rows: Span) -> None:
+        site = site.using({x: task.memory(site, at) for x, at in self.offsets.items()})
+        with site.f.loop(*rows) as row:
             written: list[Buffer] = [stage.target.buffer for stage in self.stages]
             inner = site.at(self.row, row).using(
                 {x: site.f.pinned(site.pointer(x)) for x in written}
@@ -145,7 +141,7 @@ def schedule_rows(kernel: k.Rows, machine: Machine) -> Schedule:
     stages = RowStages(kernel, scratch)
 
     def body(site: Site, task: Task) -> None:
-        stages.emit(site, task.scratch, *task.share(site.dim(count)))
+        stages.emit(site, task, task.share(site.dim(count)))
 
     return Schedule(count, machine.tasks(stages.work, count), body, scratch.size)
 

@@ -1,7 +1,10 @@
 """How a kernel is cut into tasks, and the code for one of them."""
 
-from collections.abc import Callable
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from onnxjit.cpu.site import Site, unsigned_quotient
 from onnxjit.ir import dims
@@ -19,6 +22,8 @@ _TASKS_PER_THREAD = 4
 class Machine:
     target: Target
     threads: int
+    finite: bool = True
+    """Whether kernels may assume that numbers are finite, provided that they check."""
 
     def tasks(self, work: Dim, units: Dim) -> Dim:
         """How many tasks to cut `units` into, if they hold this much work in all."""
@@ -28,20 +33,54 @@ class Machine:
         return dims.larger(dims.smaller(worthwhile, units), 1)
 
 
+class Span(NamedTuple):
+    """The integers from `start` to below `stop`, at run time."""
+
+    start: Value
+    stop: Value
+
+    @staticmethod
+    def up_to(stop: Value) -> Span:
+        return Span(stop.like(0), stop)
+
+    @property
+    def length(self) -> Value:
+        return self.stop - self.start
+
+    def scaled(self, factor: int, limit: Value) -> Span:
+        """From a span of groups to the span of their members, of which there are `limit`."""
+        return Span(self.start * factor, (self.stop * factor).at_most(limit))
+
+    def pieces(self, size: Number, *, at_least_one: bool = False) -> Iterator[Span]:
+        """A loop over consecutive parts of this span."""
+        stop = self.stop.at_least(self.start + 1) if at_least_one else self.stop
+        step = size.at_least(1) if isinstance(size, Value) else size
+        with self.start.function.loop(self.start, stop, step) as first:
+            yield Span(first, (first + step).at_most(self.stop))
+
+
 @dataclass(frozen=True)
 class Task:
     index: Value
     count: Value
     scratch: Value
+    not_finite: Value
 
-    def share(self, units: Value) -> tuple[Value, Value]:
+    def share(self, units: Value) -> Span:
         """This task's stretch of `units`."""
         return part(self.index, self.count, units)
 
+    def memory(self, site: Site, offset: Dim) -> Value:
+        """A stretch of this thread's scratch memory, from `Scratch.take`."""
+        return self.scratch.moved(site.dim(offset))
 
-def part(index: Value, count: Value, units: Number) -> tuple[Value, Value]:
-    """Where part `index` starts and ends, when `units` are dealt evenly into `count` parts."""
-    return unsigned_quotient(index * units, count), unsigned_quotient((index + 1) * units, count)
+    def report_not_finite(self) -> None:
+        self.index.function.store(self.index.like(1), self.not_finite)
+
+
+def part(index: Value, count: Value, units: Number) -> Span:
+    """Part number `index`, when `units` are dealt evenly into `count` parts."""
+    return Span(*(unsigned_quotient(i * units, count) for i in (index, index + 1)))
 
 
 @dataclass(frozen=True)
@@ -52,6 +91,7 @@ class Schedule:
     tasks: Dim
     body: Callable[[Site, Task], None]
     scratch: Dim = 0
+    needs_finite: bool = False
 
 
 class Scratch:

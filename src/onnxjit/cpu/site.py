@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from typing import Protocol
@@ -95,13 +96,25 @@ class Site:
     def pointer(self, buffer: s.Buffer) -> Value:
         return self.pointers[buffer] if buffer in self.pointers else self.arguments.pointer(buffer)
 
+    def _unless_empty(self, loop: Symbol) -> AbstractContextManager[None]:
+        """No load may be hoisted out of a loop without trips: its memory may not exist."""
+        size = extent(loop)
+        return nullcontext() if dims.bounds(size)[0] > 0 else self.f.when(self.dim(size) > 0)
+
     def nest(self, loops: Loops) -> Iterator[Site]:
         """`for inner in site.nest(loops)` builds its body once, inside those loops."""
         if not loops:
             yield self
             return
-        with self.f.loop(0, self.dim(extent(loops[0]))) as index:
+        with self._unless_empty(loops[0]), self.f.loop(0, self.dim(extent(loops[0]))) as index:
             yield from self.at(loops[0], index).nest(loops[1:])
+
+    def either(self, condition: Dim) -> Iterator[bool]:
+        """As `Function.either`, but builds only the sides that can be taken."""
+        if isinstance(condition, int):
+            yield bool(condition)
+        else:
+            yield from self.f.either(self.condition(condition))
 
     def vectors(
         self,
@@ -125,7 +138,8 @@ class Site:
             if isinstance(left, int) and left < lanes:
                 continue
             block, position = _by_blocks(loop, lanes)
-            with f.loop(unsigned_quotient(done, lanes), unsigned_quotient(end, lanes)) as index:
+            blocks = unsigned_quotient(done, lanes), unsigned_quotient(end, lanes)
+            with self._unless_empty(loop), f.loop(*blocks) as index:
                 yield self.at(block, index)._across(loop, position, lanes)
             done = unsigned_quotient(end, lanes) * lanes
             left = left % lanes if isinstance(left, int) else left

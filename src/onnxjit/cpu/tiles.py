@@ -3,15 +3,20 @@
 It knows nothing of shapes or epilogues, so a whole model shares a handful of these functions.
 """
 
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
+from typing import NamedTuple
 
 from onnxjit.cpu.arithmetic import register_kind
+from onnxjit.cpu.schedule import Span
+from onnxjit.cpu.site import unsigned_quotient
 from onnxjit.ir import dims
 from onnxjit.ir.dims import Dim
 from onnxjit.ir.dtypes import INT8, INT16, INT32, UINT8, DType
-from onnxjit.native.function import Function, Module, Variable
+from onnxjit.native.function import Module, Variable
 from onnxjit.native.target import Target
-from onnxjit.native.values import I16, I32, I64, PTR, Number, Value, multiply_add
+from onnxjit.native.values import I16, I32, I64, PTR, Kind, Number, Value, matched, multiply_add
 
 _UNROLL = 4
 _CHAINS = 8
@@ -47,15 +52,12 @@ class Tile:
         """How many prefetches each unrolled round of steps makes."""
         return max(self.step_bytes * _UNROLL // 128, 1)
 
-    def prefetch_count(self, steps: Value) -> Value:
-        return (steps >> 2) * self.prefetches
-
 
 def choose_tile(target: Target, left: DType, right: DType, sums: DType, columns: Dim) -> Tile:
     group = 1
     if sums != INT32 or not {left, right} <= {INT8, UINT8}:
         left = right = sums
-    elif _byte_instruction(target, left, right):
+    elif byte_instruction(target, left, right):
         group = 4
     else:
         # x86's own instruction for bytes saturates. Pairs of 16-bit products are exact.
@@ -73,7 +75,7 @@ def choose_tile(target: Target, left: DType, right: DType, sums: DType, columns:
     return Tile(left, right, sums, group, lanes, *min(shapes, key=time))
 
 
-def _byte_instruction(target: Target, left: DType, right: DType) -> str | None:
+def byte_instruction(target: Target, left: DType, right: DType) -> str | None:
     """The instruction that adds four products of bytes to each 32-bit lane, if there is one."""
     vnni = "avx512vnni" if target.isa == "avx512" else "avxvnni"
     if vnni in target.features and (left, right) == (UINT8, INT8):
@@ -85,48 +87,81 @@ def _byte_instruction(target: Target, left: DType, right: DType) -> str | None:
     return None
 
 
-def dot(target: Target, tile: Tile, total: Value, a: Value, b: Value) -> Value:
+def dot(target: Target, total: Value, a: Value, b: Value) -> Value:
     """`total` plus, in each lane, the sum of its group of products."""
-    f = total.function
-    if tile.group == 1:
+    group = a.lanes // total.lanes
+    if group == 1:
         return multiply_add(a, b, total)
-    if tile.group == 4 and (name := _byte_instruction(target, tile.left, tile.right)):
-        return f.call_pure(name, I32, total.lanes, total, a, b)
+    dtypes = (INT8 if x.kind.signed else UINT8 for x in (a, b))
+    if group == 4 and (name := byte_instruction(target, *dtypes)):
+        return total.function.call_pure(name, I32, total.lanes, total, a, b)
     products = a.to(I32) * b.to(I32)
-    first, *rest = (
-        products.shuffled(range(i, products.lanes, tile.group)) for i in range(tile.group)
-    )
+    first, *rest = (products.shuffled(range(i, products.lanes, group)) for i in range(group))
     return total + sum(rest, first)
 
 
-def multiply(f: Function, target: Target, tile: Tile, rows: Value, *arguments: Number) -> None:
-    """Calls the function for `rows` rows: see `_define` for the arguments."""
-    parts = (tile.left.name, tile.right.name, tile.sums.name, tile.vectors)
-    name = "tile_" + "_".join(map(str, parts))
-    if name not in f.module.functions:
-        g = f.module.function(name, None, I64, *_PARAMETERS)
-        for count in range(tile.rows, 0, -1):
-            _define(f.module, f"{name}_{count}", target, tile, count)
-            with g.when(g.parameters[0].equals(count)):
-                g.run(f"{name}_{count}", *g.parameters[1:])
-                g.ret()
-    f.run(name, rows, *arguments)
+class Right(NamedTuple):
+    """A block of the right operand, and where the block to prefetch begins."""
+
+    start: Value
+    panel_bytes: Value
+    panels: Value
+    taps: Number
+    steps: Number
+    following: Value
 
 
-_PARAMETERS = (PTR, I64, I64, PTR, I64, I64, PTR, I64, I64, PTR, I64)
+def multiply(
+    target: Target, tile: Tile, starts: Value, rows: Span, block: Span, right: Right, *sums: Number
+) -> None:
+    """Multiplies `rows`, one of the tiles of `block`, which share the prefetching among them.
+
+    `sums` is the last three arguments that `_define` describes.
+    """
+    f = starts.function
+    name = "_".join(["tile", tile.left.name, tile.right.name, tile.sums.name, str(tile.vectors)])
+    define_for_each_height(f.module, name, tile, _PARAMETERS, partial(_define, target, tile))
+    _, taps, steps = matched(right.panels, right.taps, right.steps)
+    fetches = taps * (steps >> 2) * tile.prefetches
+    turns = unsigned_quotient(block.length + (tile.rows - 1), tile.rows)
+    stride = (unsigned_quotient(taps * steps * tile.step_bytes, fetches * turns) + 1).at_most(64)
+    turn = unsigned_quotient(rows.start - block.start, tile.rows)
+    ahead = right.following.moved(turn * (fetches * stride))
+    operands = starts, taps, steps, right.start, right.panel_bytes, right.panels
+    f.run(name, rows.length, *operands, ahead, stride, *sums)
 
 
-def _define(module: Module, name: str, target: Target, tile: Tile, rows: int) -> None:
+def define_for_each_height(
+    module: Module,
+    name: str,
+    tile: Tile,
+    parameters: Sequence[Kind],
+    define: Callable[[Module, str, int], None],
+) -> None:
+    """Makes sure of `name(rows, *parameters)`, which calls the function for so many rows."""
+    if name in module.functions:
+        return
+    f = module.function(name, None, I64, *parameters)
+    for rows in range(tile.rows, 0, -1):
+        define(module, f"{name}_{rows}", rows)
+        with f.when(f.parameters[0].equals(rows)):
+            f.run(f"{name}_{rows}", *f.parameters[1:])
+            f.ret()
+
+
+_PARAMETERS = (PTR, I64, I64, PTR, I64, I64, PTR, I64, PTR, I64, I64)
+
+
+def _define(target: Target, tile: Tile, module: Module, name: str, rows: int) -> None:
     """Multiplies a few rows by each of `panels` panels, which lie `panel_bytes` apart.
 
-    `starts` has a pointer for each tap and row, to `steps` groups of the left operand. The sums go
-    to `sums`, whose rows are `row_bytes` apart, and are added to what is there if `resume`.
-    Meanwhile, memory from `ahead` on is fetched in strides of `ahead_bytes`, for each panel.
+    `starts` has a pointer for each tap and row, to `steps` groups of the left operand. Meanwhile,
+    memory from `ahead` on is fetched in strides of `ahead_bytes`, for each panel. The sums go to
+    `sums`, whose rows are `row_bytes` apart, and are added to what is there if `resume`.
     """
     f = module.function(name, None, *_PARAMETERS, attributes="noinline")
-    starts, taps, steps, right, panel_bytes, panels, sums, row_bytes, resume, ahead, ahead_bytes = (
-        f.parameters
-    )
+    starts, taps, steps, right, panel_bytes, panels, ahead, ahead_bytes = f.parameters[:-3]
+    sums, row_bytes, resume = f.parameters[-3:]
     kind, lanes = register_kind(tile.sums), tile.lanes
     cells = [(row, vector) for row in range(rows) for vector in range(tile.vectors)]
     chains = next(n for n in (1, 2, _UNROLL) if len(cells) * n >= _CHAINS or n == _UNROLL)
@@ -138,7 +173,7 @@ def _define(module: Module, name: str, target: Target, tile: Tile, rows: int) ->
             a = _load_left(tile, left.moved(index * tile.group, register_kind(tile.left)), offset)
             for vector, b in enumerate(columns):
                 total = totals[chain][row, vector]
-                total.set(dot(target, tile, total.get(), a, b))
+                total.set(dot(target, total.get(), a, b))
 
     with f.loop(0, panels) as number:
         corner = sums.moved(number * tile.width, kind)

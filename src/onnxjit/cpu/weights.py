@@ -4,8 +4,11 @@ from dataclasses import replace
 
 import numpy as np
 
-from onnxjit.cpu.gemm import Packed, tile_for
+from onnxjit.cpu import nibbles
+from onnxjit.cpu.gemm import tile_for
+from onnxjit.cpu.schedule import Machine
 from onnxjit.cpu.tiles import Tile
+from onnxjit.cpu.winograd import method as winograd
 from onnxjit.ir import dims
 from onnxjit.ir.dims import Symbol
 from onnxjit.ir.dtypes import OBJECT, Array
@@ -13,8 +16,7 @@ from onnxjit.ir.evaluate import on_grid
 from onnxjit.kernels import nests, scalar
 from onnxjit.kernels import program as k
 from onnxjit.kernels.program import extent
-from onnxjit.kernels.scalar import Buffer, Load, Scalar
-from onnxjit.native.target import Target
+from onnxjit.kernels.scalar import Buffer, Literal, Load, Packed, Scalar
 
 
 def _contents(load: Scalar, loops: k.Loops) -> Array | None:
@@ -44,22 +46,19 @@ def _contents(load: Scalar, loops: k.Loops) -> Array | None:
 class Weights:
     """Kernels that read a constant in the same way share its rearranged copy."""
 
-    def __init__(self, target: Target) -> None:
-        self._target = target
+    def __init__(self, machine: Machine) -> None:
+        self._machine = machine
+        self._packed: dict[object, tuple[object, Buffer]] = {}
         self._copies: dict[object, Buffer] = {}
 
     def arrange(self, kernel: k.Kernel) -> k.Kernel:
         match kernel:
             case k.Gemm():
-                return replace(
-                    kernel,
-                    right=self._right(kernel),
-                    epilogue=self._store(kernel.epilogue, kernel.column),
-                )
+                return self._product(kernel)
             case k.Attention():
-                scores, mix = self.arrange(kernel.scores), self.arrange(kernel.mix)
-                assert isinstance(scores, k.Gemm) and isinstance(mix, k.Gemm)
-                return replace(kernel, scores=scores, mix=mix)
+                return replace(
+                    kernel, scores=self._product(kernel.scores), mix=self._product(kernel.mix)
+                )
             case k.Store() if kernel.loops and not nests.folds_along_rows(kernel):
                 return self._store(kernel, kernel.loops[-1])
         return kernel
@@ -91,21 +90,39 @@ class Weights:
             return load
         return Load(load.dtype, self._copies[key], dims.flatten(loops, sizes))
 
-    def _right(self, gemm: k.Gemm) -> Scalar:
-        right, tile = gemm.right, tile_for(gemm, self._target)
-        loops = (gemm.batch, *gemm.taps, gemm.run, gemm.column)
+    def _product(self, gemm: k.Gemm) -> k.Gemm:
+        gemm = replace(gemm, epilogue=self._store(gemm.epilogue, gemm.column))
+        right, loops = gemm.right, (gemm.batch, *gemm.taps, gemm.run, gemm.column)
         sizes = [extent(loop) for loop in loops[1:]]
         shape = [size for size in sizes if isinstance(size, int)]
         contents = _contents(right, loops) if len(shape) == len(sizes) else None
         if contents is None or not isinstance(right, Load):
-            return self._store(k.Store((), gemm.epilogue.target, right), gemm.column).value
-        key = right.buffer, right.offset, loops, tile
-        if key not in self._copies:
+            reading = k.Store((), gemm.epilogue.target, right)
+            return replace(gemm, right=self._store(reading, gemm.column).value)
+        tile = tile_for(gemm, self._machine.target)
+        fast = winograd.plan_for(gemm, tile) if self._machine.finite else None
+        key = right.buffer, right.offset, loops, fast or tile, gemm.scales
+        if key not in self._packed:
             whole = np.broadcast_to(contents, (len(contents), *shape))
-            self._copies[key] = Buffer.holding(_in_panels(whole, tile))
-        buffer = self._copies[key]
+            layout, array = self._pack(gemm, whole, fast or tile)
+            self._packed[key] = layout, Buffer.holding(array)
+        layout, buffer = self._packed[key]
         offset = gemm.batch * (buffer.size // len(contents)) if len(contents) > 1 else 0
-        return Packed(tile.right, buffer, offset, (), tile)
+        scales = gemm.scales and (gemm.scales[0], Literal(gemm.dtype, 1))
+        return replace(gemm, right=Packed(buffer.dtype, buffer, offset, (), layout), scales=scales)
+
+    def _pack(
+        self, gemm: k.Gemm, weights: Array, layout: Tile | winograd.Plan
+    ) -> tuple[object, Array]:
+        if gemm.scales:
+            scales = _contents(gemm.scales[1], (*gemm.taps, gemm.column))
+            assert scales is not None
+            return nibbles.pack(weights[0], scales, self._machine.target)
+        if isinstance(layout, Tile):
+            return layout, _in_panels(weights, layout)
+        assert gemm.window is not None
+        weights = weights.reshape(len(weights), -1, gemm.window.channels, weights.shape[-1])
+        return layout, _in_panels(layout.transformed(weights), layout.tile)
 
 
 def _in_panels(matrices: Array, tile: Tile) -> Array:

@@ -171,6 +171,12 @@ def compute(
                 return np.asarray(total, dtype)
         case p.Contract(axes):
             return _contract(inputs[0], inputs[1], axes, dtype).reshape(shape)
+        case p.BlockProduct():
+            a, b = (
+                (x * scales[..., None]).reshape(len(x), -1)
+                for x, scales in (inputs[:2], inputs[2:])
+            )
+            return np.asarray(a @ b.T, dtype)
         case p.Scan(combiner):
             accumulate = scalars.FUNCTIONS[combiner].accumulate  # type: ignore[attr-defined]
             with np.errstate(all="ignore"):

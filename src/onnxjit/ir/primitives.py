@@ -141,6 +141,16 @@ class Contract(Primitive):
 
 
 @dataclass(frozen=True)
+class BlockProduct(Primitive):
+    """A float32 `[rows, columns]` product of integers that have a scale for each block of depth.
+
+    The operands are int8 `[rows, blocks, size]` and its scales `[rows, blocks]`, then the same for
+    the columns. Those are constants, and no two values in a block differ by more than 15. The
+    size is a power of 2 from 16.
+    """
+
+
+@dataclass(frozen=True)
 class Scan(Primitive):
     """Each element joined with all those before it on the last axis."""
 
@@ -208,6 +218,10 @@ class Check(Effect):
             for value in self.values
         )
         return self.error(self.problem.format(*shown), self.fix, node)
+
+
+FINITE = "finite numbers"
+"""What a kernel assumes when its shortcut would let an infinity or a NaN spread."""
 
 
 class GuardFailed(Exception):

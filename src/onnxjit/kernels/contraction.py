@@ -1,5 +1,7 @@
 """Lowers a contraction: to a matrix product if each operand is reused, and otherwise to a fold."""
 
+from collections.abc import Mapping
+
 from onnxjit.ir import dims
 from onnxjit.ir import primitives as p
 from onnxjit.ir.dims import Dim, Shape, Symbol
@@ -7,7 +9,7 @@ from onnxjit.ir.dtypes import widened
 from onnxjit.ir.graph import Node, Tensor
 from onnxjit.kernels import nests, scalar
 from onnxjit.kernels.placement import expands
-from onnxjit.kernels.program import Gemm, Loops, Store, extent, trips
+from onnxjit.kernels.program import Gemm, Loops, Slide, Store, Window, extent, trips
 from onnxjit.kernels.scalar import Apply, Buffer, Choose, Fold, Literal, Load, Product, Scalar
 from onnxjit.kernels.values import Storage, Values, broadcast, source_index
 
@@ -52,6 +54,7 @@ def lower_contraction(values: Values, node: Node, summed: tuple[int, ...]) -> St
     order = [index.index(loop) for loop in batch + rows + columns]
     storage = Storage.dense(Buffer(result.dtype, result.shape), result.shape, order)
     depth = nests.ordered_by(_padded_load(left), depth)
+    window = _window(left, rows, depth)
     depth, (left, right, target) = _with_one_run(depth, left, right, storage.load(place))
     groups = {"g": batch, "m": rows, "n": columns}
     flat = [dims.index(name, trips(group)) for name, group in groups.items()]
@@ -63,9 +66,64 @@ def lower_contraction(values: Values, node: Node, summed: tuple[int, ...]) -> St
     left, right, target = (scalar.substitute(x, apart) for x in (left, right, target))
     assert isinstance(target, Load)
     epilogue = Store((), target, scalar.cast(Product(wide), result.dtype))
-    gemm = Gemm(flat[0], flat[1], flat[2], depth[:-1], depth[-1], left, right, wide, epilogue)
+    gemm = Gemm(
+        flat[0], flat[1], flat[2], depth[:-1], depth[-1], left, right, wide, epilogue, window
+    )
     values.launch(gemm, node.origin)
     return storage
+
+
+def lower_block_product(values: Values, node: Node) -> Storage:
+    (result,), (a, a_scales, b, b_scales) = node.outputs, node.inputs
+    sizes = 1, *result.shape, *a.shape[1:]
+    batch, row, column, block, run = map(dims.index, "gmnjk", map(dims.grouped, sizes))
+    left = Storage.dense(values.dense(a), a.shape).load((row, block, run))
+    scales = (
+        values.strided(a_scales).load((row, block)),
+        values.strided(b_scales).load((column, block)),
+    )
+    right = values.strided(b).load((column, block, run))
+    storage = Storage.dense(Buffer(result.dtype, result.shape), result.shape)
+    epilogue = Store((), storage.load((row, column)), Product(result.dtype))
+    gemm = Gemm(
+        batch, row, column, (block,), run, left, right, result.dtype, epilogue, None, scales
+    )
+    values.launch(gemm, node.origin)
+    return storage
+
+
+def _window(left: Scalar, rows: Loops, depth: Loops) -> Window | None:
+    """The geometry of a convolution, if each tap but the last loop mirrors one of the rows'."""
+    load, (*taps, channel) = _padded_load(left), depth
+    used, channels = scalar.all_dims(left), extent(channel)
+    if load is None or not taps or not isinstance(channels, int):
+        return None
+    axes: list[Slide] = []
+    for tap in taps:
+        count, step = extent(tap), dims.stride(load.offset, tap)
+        for position, stop in enumerate(rows):
+            move = dims.stride(load.offset, stop)
+            dilation = None if step is None or move is None else dims.exact_quotient(step, move)
+            if isinstance(dilation, int) and isinstance(count, int) and dilation > 0:
+                by_tap, by_stop = {tap: tap + 1}, {stop: stop + dilation}
+                if all(_shifted(dim, by_tap) == _shifted(dim, by_stop) for dim in used):
+                    axes.append(Slide(position, count, dilation))
+                    break
+    if len({axis.stop for axis in axes}) < len(taps):
+        return None
+    return Window(tuple(map(extent, rows)), tuple(axes), channels)
+
+
+def _shifted(dim: Dim, moves: Mapping[Symbol, Dim]) -> Dim:
+    """`dim` after `moves`, simplified without regard to the loops' extents."""
+    unbounded = {
+        s: Symbol(s.text, -dims.LARGEST)
+        for s in dims.symbols_in([dim, *moves.values()])
+        if s.extent is not None
+    }
+    return dims.substitute(
+        dim, {**unbounded, **{s: dims.substitute(to, unbounded) for s, to in moves.items()}}
+    )
 
 
 def _padded_load(value: Scalar) -> Load | None:

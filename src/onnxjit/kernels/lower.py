@@ -8,7 +8,7 @@ from onnxjit.ir.dims import Dim, Symbol
 from onnxjit.ir.graph import Graph, Node, Tensor
 from onnxjit.kernels import nests
 from onnxjit.kernels import program as k
-from onnxjit.kernels.contraction import lower_contraction
+from onnxjit.kernels.contraction import lower_block_product, lower_contraction
 from onnxjit.kernels.placement import INLINABLE, stored_values
 from onnxjit.kernels.scalar import Buffer, Fold
 from onnxjit.kernels.values import Storage, Values, broadcast
@@ -84,6 +84,8 @@ class _Lowering:
         match node.primitive:
             case p.Contract(axes):
                 return lower_contraction(values, node, axes)
+            case p.BlockProduct():
+                return lower_block_product(values, node)
             case p.Reduce(combiner, axes):
                 lengths = [size if axis in axes else 1 for axis, size in enumerate(first.shape)]
                 inner, offsets = nests.new_loops("k", lengths)

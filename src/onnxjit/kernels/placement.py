@@ -70,7 +70,7 @@ def _repeats(node: Node, position: int) -> bool:
             return position > 1 and operand.shape != node.inputs[1].shape
         case p.Loop(body=body):
             return position >= len(body.parameters)
-    return isinstance(node.primitive, p.Contract | p.If)
+    return isinstance(node.primitive, p.Contract | p.BlockProduct | p.If)
 
 
 def expands(view: Node) -> bool:

@@ -67,12 +67,34 @@ class Rows:
 
 
 @dataclass(frozen=True)
+class Slide:
+    """An axis of a window, whose next tap is what the result `dilation` further on starts with."""
+
+    stop: int
+    taps: int
+    dilation: int
+
+
+@dataclass(frozen=True)
+class Window:
+    """Says that a product is a convolution with unit strides.
+
+    Its rows are the places in `stops`, and its depth is the taps of `axes`, then `channels`.
+    """
+
+    stops: Shape
+    axes: tuple[Slide, ...]
+    channels: int
+
+
+@dataclass(frozen=True)
 class Gemm:
     """For each batch, row and column, runs `epilogue` on the sum of `left * right` over the depth.
 
     The depth is `taps`, then `run`. `left` is a load that moves by one element along `run`, perhaps
     padded by a condition that ignores `run`: a convolution's taps are the places in its window.
-    `left` ignores the column, and `right` the row.
+    `left` ignores the column, and `right` the row. `scales` multiply the sum of each run, as in
+    `primitives.BlockProduct`.
     """
 
     batch: Symbol
@@ -84,6 +106,8 @@ class Gemm:
     right: Scalar
     dtype: DType
     epilogue: Store
+    window: Window | None = None
+    scales: tuple[Scalar, Scalar] | None = None
 
 
 @dataclass(frozen=True)
@@ -166,6 +190,14 @@ def products(kernel: Kernel) -> tuple[Gemm, ...]:
     return (kernel,) if isinstance(kernel, Gemm) else ()
 
 
+def operations(kernel: Kernel) -> Dim:
+    """The multiplications and additions in the kernel's matrix products."""
+    return dims.total(
+        2 * trips((gemm.batch, gemm.row, gemm.column, *gemm.taps, gemm.run))
+        for gemm in products(kernel)
+    )
+
+
 @dataclass(eq=False)
 class Step:
     def reads(self) -> list[Buffer]:
@@ -193,7 +225,9 @@ class Launch(Step):
                 tables = kernel.roots, kernel.columns, kernel.thresholds, kernel.children
                 return [kernel.features, *tables]
         roots = [x for store in stores(kernel) for x in (store.value, *store.target.operands())]
-        roots += [x for gemm in products(kernel) for x in (gemm.left, gemm.right)]
+        roots += [
+            x for gemm in products(kernel) for x in (gemm.left, gemm.right, *(gemm.scales or ()))
+        ]
         return list({load.buffer: 0 for load in scalar.loads(*roots)})
 
     def writes(self) -> list[Buffer]:

@@ -93,6 +93,8 @@ def as_attention(first: Kernel, middle: Kernel, last: Gemm) -> Attention | None:
     """One kernel, if each row of `last` needs just the same row of `first`, through `middle`."""
     if not isinstance(first, Gemm) or not isinstance(middle, Rows) or last.taps:
         return None
+    if first.scales or last.scales or first.window or last.window:
+        return None
     batch, row, count = first.batch, first.row, extent(first.row)
     if (batch, row) != (last.batch, last.row) or extent(middle.row) != extent(batch) * count:
         return None

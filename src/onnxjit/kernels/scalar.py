@@ -93,7 +93,14 @@ class Load(Scalar):
 
     def rebuilt(self, operands: tuple[Scalar, ...], new_dims: Shape) -> Scalar:
         lookups = tuple(map(Lookup, operands, new_dims[1::2], new_dims[2::2]))
-        return Load(self.dtype, self.buffer, new_dims[0], lookups)
+        return replace(self, offset=new_dims[0], lookups=lookups)
+
+
+@dataclass(frozen=True, eq=False)
+class Packed(Load):
+    """A product's constant operand, in a `layout` of the backend's. `offset` picks the batch's."""
+
+    layout: object = None
 
 
 @dataclass(frozen=True, eq=False)

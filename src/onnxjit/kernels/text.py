@@ -48,6 +48,8 @@ class Printer:
         match x:
             case s.Literal() | s.Position():
                 return f"{x.dtype.name}({x.value!r})"
+            case s.Packed():
+                return f"{self._buffer(x.buffer)}[{x.offset}] as {x.layout}"
             case s.Load():
                 moves = (
                     f" + clamp({i}, {y.extent})*{y.stride}" for i, y in zip(operands, x.lookups)
@@ -86,6 +88,10 @@ class Printer:
                 for _ in self._block(f"gemm {outer} over {_loops([*kernel.taps, kernel.run])}"):
                     left, right = self._scalar(kernel.left, kernel.right)
                     self._say(f"product: {kernel.dtype.name} += ({left}) * ({right})")
+                    if kernel.scales:
+                        self._say(f"scaled by {self._scalar(*kernel.scales)}")
+                    if kernel.window:
+                        self._say(str(kernel.window))
                     self._store(kernel.epilogue)
             case k.Attention():
                 for _ in self._block(f"attention keep {self._declare(kernel.private)}"):

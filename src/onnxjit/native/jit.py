@@ -10,8 +10,9 @@ from typing import Any
 import llvmlite.binding as llvm
 
 from onnxjit import debug
-from onnxjit.native.function import Module
+from onnxjit.native.function import Function, Module
 from onnxjit.native.target import Target
+from onnxjit.native.values import I64, Value
 
 _library_numbers = itertools.count()
 
@@ -81,6 +82,11 @@ class Library:
     def __getitem__(self, name: str) -> int:
         address: int = self._tracker[name]
         return address
+
+
+def clock(f: Function, target: Target) -> Value:
+    """A count of ticks, which come at a steady rate."""
+    return f.call(f"llvm.read{'cycle' if target.is_x86 else 'steady'}counter", I64)
 
 
 YIELD = "SwitchToThread" if sys.platform == "win32" else "sched_yield"

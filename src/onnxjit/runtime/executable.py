@@ -1,11 +1,13 @@
 """An image, loaded and ready to run."""
 
 import ctypes
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass
 
 import numpy as np
 
+from onnxjit.ir.dims import Symbol
 from onnxjit.ir.dtypes import OBJECT, Array
 from onnxjit.ir.evaluate import concrete
 from onnxjit.native.jit import Library, python_symbols
@@ -16,8 +18,8 @@ from onnxjit.runtime.image import Image
 from onnxjit.runtime.memory import pack_together
 from onnxjit.runtime.service import Service
 
-NEW_ARRAY = "numpy_new_array"
-"""What generated code calls NumPy's PyArray_NewFromDescr."""
+NEW_ARRAY, SET_BASE = "numpy_new_array", "numpy_set_base"
+"""What generated code calls NumPy's PyArray_NewFromDescr and PyArray_SetBaseObject."""
 
 _METH_O = 0x8
 
@@ -42,7 +44,7 @@ _open_capsule = ctypes.PYFUNCTYPE(
 def _imports(image: Image) -> dict[str, int]:
     # The positions in NumPy's table of functions are part of its stable binary interface.
     numpy_api = _open_capsule(np._core._multiarray_umath._ARRAY_API, None)  # type: ignore[attr-defined]
-    found = python_symbols(image.imports) | {NEW_ARRAY: numpy_api[94]}
+    found = python_symbols(image.imports) | {NEW_ARRAY: numpy_api[94], SET_BASE: numpy_api[282]}
     if pool.SHARE in image.imports:
         found[pool.SHARE] = pool.library()[pool.SHARE]
     return found
@@ -84,6 +86,7 @@ class Executable:
 
     def run(self, feeds: Mapping[str, Array]) -> list[Array] | None:
         """The outputs, or None unless `feeds` is a dict of exactly the right arrays."""
+        # `_borrowed`, spelled out: a context manager costs as much as running a small model.
         try:
             frame = self._idle.pop()
         except IndexError:
@@ -94,22 +97,43 @@ class Executable:
             self._idle.append(frame)
 
     def _run_with_objects(self, feeds: Mapping[str, Array]) -> list[Array] | None:
+        with self._borrowed() as frame:
+            return self._through_handles(frame, feeds)
+
+    def run_timed(self, feeds: Mapping[str, Array]) -> tuple[Array, dict[Symbol, int]]:
+        """The clock ticks that each of `launches` takes, and the sizes at the end of the run."""
+        ticks = np.zeros(len(self.launches), np.int64)
+        with self._borrowed() as frame:
+            frame.service.frame[layout.CLOCKS] = ticks.ctypes.data
+            self._through_handles(frame, feeds)
+            return ticks, frame.service.sizes()
+
+    @contextmanager
+    def _borrowed(self) -> Iterator[_Frame]:
         try:
             frame = self._idle.pop()
         except IndexError:
             frame = self._new_frame()
-        handles = frame.service.handles
         try:
-            if any(place.dtype == OBJECT for place in self._image.inputs.values()):
-                feeds = {name: handles.encode(array) for name, array in feeds.items()}
-            results = frame.entry(feeds)
-            return results and [
-                handles.decode(result) if place.dtype == OBJECT else result
-                for place, result in zip(self._image.outputs, results)
-            ]
+            yield frame
         finally:
-            handles.truncate(len(self._handles))
+            frame.service.frame[layout.CLOCKS] = 0
+            frame.service.handles.truncate(len(self._handles))
             self._idle.append(frame)
+
+    def _through_handles(self, frame: _Frame, feeds: Mapping[str, Array]) -> list[Array] | None:
+        handles = frame.service.handles
+        if not self.checks_feeds:
+            feeds = {name: handles.encode(array) for name, array in feeds.items()}
+        results = frame.entry(feeds)
+        return results and [
+            handles.decode(result) if place.dtype == OBJECT else result
+            for place, result in zip(self._image.outputs, results)
+        ]
+
+    @property
+    def launches(self) -> list[layout.LaunchInfo]:
+        return self._image.launches
 
     @property
     def checks_feeds(self) -> bool:

@@ -7,17 +7,23 @@ own, so one image serves any number of frames, one for each run in progress.
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
-from onnxjit.ir.dims import Shape, Symbol
+from onnxjit.ir.dims import Dim, Shape, Symbol
 from onnxjit.ir.dtypes import Array, DType
 from onnxjit.ir.graph import Node
 
-SERVICE, POOL, SCRATCH = 0, 1, 2
-"""Words of every frame. SCRATCH is a slot: two words, for an address and a size in bytes."""
-FIRST_FREE_WORD = 4
+SERVICE, POOL, CLOCKS, NOT_FINITE, SCRATCH = range(5)
+"""Words of every frame. SCRATCH is a slot: two words, for an address and a size in bytes.
+While profiling, CLOCKS points to a count of clock ticks for each of `Image.launches`."""
+FIRST_FREE_WORD = SCRATCH + 2
 
-GROW, GROW_KEEPING, POLL, FIRST_REQUEST = range(4)
+GROW, GROW_KEEPING, RENEW, POLL, FIRST_REQUEST = range(5)
 """The first argument of `service(request, slot, bytes)`, by which generated code calls Python.
 From FIRST_REQUEST on, it stands for an entry of `Image.requests`."""
+
+OBJECT, ADDRESS, CAPACITY, LEASE_WORDS = range(4)
+"""Words of a lease: a block that large outputs are made in, whenever no earlier one still uses it.
+Fresh memory would cost a page fault for every 4 KB. Each output has two, since a caller often feeds
+one result back in while getting the next."""
 
 
 @dataclass(frozen=True)
@@ -34,6 +40,16 @@ class HostCall:
     node: Node
     inputs: tuple[Place, ...]
     outputs: tuple[Place, ...]
+
+
+@dataclass(frozen=True)
+class LaunchInfo:
+    """What the profiler says of one use of a kernel."""
+
+    kernel: str
+    origins: tuple[str, ...]
+    operations: Dim
+    bytes: Dim
 
 
 Failure = Callable[[dict[Symbol, int]], Exception]
@@ -53,5 +69,6 @@ class Image:
     """Words that point to Python objects, such as the names and types of inputs."""
     constants: dict[int, Array] = field(default_factory=dict)
     requests: list[HostCall | Failure] = field(default_factory=list)
+    launches: list[LaunchInfo] = field(default_factory=list)
     inputs: dict[str, Place] = field(default_factory=dict)
     outputs: list[Place] = field(default_factory=list)

@@ -25,10 +25,13 @@ class Service:
     def __init__(self, image: Image, frame: Array, handles: Handles) -> None:
         self.image, self.frame, self.handles = image, frame, handles
         self.blocks: dict[int, Array] = {}
+        self.leases: dict[int, memoryview] = {}
 
     def __call__(self, request: int, slot: int, size: int) -> None:
         if request in (layout.GROW, layout.GROW_KEEPING):
             self._grow(slot, size, keep=request == layout.GROW_KEEPING)
+        elif request == layout.RENEW:
+            self._renew(slot, size)
         elif request != layout.POLL:  # Entering Python has already run any signal handler.
             action = self.image.requests[request - layout.FIRST_REQUEST]
             if not isinstance(action, HostCall):
@@ -47,6 +50,12 @@ class Service:
         self.blocks[block.ctypes.data] = block
         self.frame[slot : slot + 2] = block.ctypes.data, block.size
         self.blocks.pop(address, None)
+
+    def _renew(self, lease: int, size: int) -> None:
+        # NumPy would point a view's base past an array, and so not count as using it.
+        block = allocate(size + size // 8)
+        self.leases[lease] = holder = block.data
+        self.frame[lease : lease + layout.LEASE_WORDS] = id(holder), block.ctypes.data, block.size
 
     def _view(self, place: Place, shape: tuple[int, ...]) -> Array:
         dtype = stored_as(place.dtype)

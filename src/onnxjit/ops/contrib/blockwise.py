@@ -4,17 +4,20 @@ from onnxjit.errors import ModelError, UnsupportedError
 from onnxjit.ir import dims
 from onnxjit.ir.composites import widen
 from onnxjit.ir.dims import Dim
-from onnxjit.ir.dtypes import INT64, UINT8
-from onnxjit.ir.elementwise import cast, full, where
+from onnxjit.ir.dtypes import FLOAT32, INT8, INT64, UINT8, Array
+from onnxjit.ir.elementwise import apply, bitcast, cast, full, where
 from onnxjit.ir.graph import Tensor
 from onnxjit.ir.indexing import checked_indices, take
-from onnxjit.ir.reductions import matmul
-from onnxjit.ir.trace import constant, decide
+from onnxjit.ir.primitives import BlockProduct
+from onnxjit.ir.reductions import matmul, reduce
+from onnxjit.ir.trace import constant, decide, emit, known
 from onnxjit.ir.views import (
     expand,
     narrow,
+    pad,
     replaced,
     reshape,
+    squeeze,
     transpose,
     unsqueeze,
     with_shape,
@@ -43,6 +46,31 @@ def _block_product(a: Tensor, codes: Tensor, scales: Tensor, zero_points: Tensor
     weights = dequantize(codes, unsqueeze(scales, -1), unsqueeze(zero_points, -1))
     weights = narrow(reshape(weights, [columns, blocks * block_size]), 1, 0, a.shape[-1])
     return matmul(a, transpose(weights, [1, 0]))
+
+
+def _integer_product(a: Tensor, weights: Array, scales: Array) -> Tensor:
+    """As `_block_product`, with each block of `a` rounded to 8 bits on a scale of its own."""
+    columns, blocks, block_size = weights.shape
+    rows = dims.product(a.shape[:-1])
+    padded = pad(a, [(0, blocks * block_size - a.shape[-1])])
+    values = reshape(padded, [rows, blocks, block_size])
+    largest = reduce("max", abs(values), -1)
+    steps = where(largest > 0, 127 / largest, 0)
+    codes = cast(apply("round", values * steps), INT8)
+    operands = [codes, squeeze(largest / 127, -1), constant(weights), constant(scales)]
+    y = emit(BlockProduct(), operands, FLOAT32, (rows, columns))
+    return reshape(y, replaced(a.shape, -1, columns))
+
+
+def _small_integers(
+    codes: Tensor, scales: Tensor, zero_points: Tensor
+) -> tuple[Array, Array] | None:
+    """The weights less their zero points, and their scales, if all are constants of those kinds."""
+    if zero_points.dtype != UINT8:
+        return None
+    weights = known(bitcast(codes, INT8) - bitcast(unsqueeze(zero_points, -1), INT8))
+    factors = known(cast(scales, FLOAT32))
+    return None if weights is None or factors is None else (weights, factors)
 
 
 def _regrouped_product(
@@ -74,7 +102,7 @@ def matmul_n_bits(
     accuracy_level: int = 0,
     weight_prepacked: int = 0,
 ) -> Tensor:
-    """`accuracy_level` is the least precision that `a` may be reduced to, so float32 meets all."""
+    """`accuracy_level` is the least precision that `a` may be reduced to: 4 allows 8 bits."""
     if weight_prepacked:
         fix = "export the model with weight_prepacked=0."
         raise UnsupportedError("its weights are laid out for a CUDA kernel.", fix)
@@ -86,7 +114,10 @@ def matmul_n_bits(
         codes = unpack_bytes(reshape(packed, [N, blocks, block_size // codes_per_byte(bits)]), bits)
         scales = reshape(scales, [N, blocks])
         weights = codes, scales, _zero_points(zero_points, scales, bits)
-        if groups is None:
+        may_round = accuracy_level == 4 and bits <= 4 and block_size >= 16 and rows.dtype == FLOAT32
+        if groups is None and may_round and (integers := _small_integers(*weights)):
+            y = _integer_product(rows, *integers)
+        elif groups is None:
             y = _block_product(rows, *weights)
         else:
             y = _regrouped_product(rows, *weights, groups)

@@ -4,13 +4,13 @@ import numpy as np
 
 from onnxjit.ir import dims
 from onnxjit.ir import primitives as p
-from onnxjit.ir.dtypes import FLOAT32, Array, widened
-from onnxjit.ir.elementwise import erf
+from onnxjit.ir.dtypes import FLOAT32, INT64, Array, is_float, is_integer, widened
+from onnxjit.ir.elementwise import cast, erf, where
 from onnxjit.ir.graph import Node, Tensor
 from onnxjit.ir.indexing import gather
 from onnxjit.ir.reductions import reduce
 from onnxjit.ir.trace import constant, emit
-from onnxjit.ir.views import expand
+from onnxjit.ir.views import expand, positions, replaced, reshape
 
 _WORTH_SHARING = 1 << 14
 """A reduction over more elements than this is worth spreading over threads."""
@@ -68,6 +68,36 @@ def reduce_in_two_steps(node: Node) -> Tensor | None:
     if lengths[-1] < 16 or dims.typical(dims.product(lengths)) < _WORTH_SHARING:
         return None
     return reduce(kind.combiner, reduce(kind.combiner, x, kind.axes[-1]), kind.axes[:-1])
+
+
+def one_hot_as_lookup(node: Node) -> Tensor | None:
+    """A one-hot matrix picks rows of a table. The table must be finite, since 0 * inf is NaN."""
+    if not isinstance(kind := node.primitive, p.Contract) or len(kind.axes) != 1:
+        return None
+    (axis,), (hot, table) = kind.axes, node.inputs
+    flags = operands(unviewed(hot), "cast")
+    sides = operands(flags[0], "equal") if flags else ()
+    rows = stored(table)
+    if not sides or rows is None or table.dtype != node.outputs[0].dtype:
+        return None
+    if not is_float(table.dtype) or not np.isfinite(rows).all():
+        return None
+    chosen, labels = sides if stored(sides[1]) is not None else sides[::-1]
+    count, classes = rows.shape[axis], stored(labels)
+    # The last axis of the comparison has to be the summed one, and to hold the classes alone.
+    lined_up = hot.shape[axis:] == (count, *[1] * (hot.rank - axis - 1))
+    if classes is None or not (lined_up and classes.size == count == labels.shape[-1]):
+        return None
+    if (
+        chosen.shape[-1] != 1
+        or not is_integer(chosen.dtype)
+        or (classes.ravel() != np.arange(count)).any()
+    ):
+        return None
+    index = reshape(expand(chosen, (*flags[0].shape[:-1], 1)), replaced(hot.shape, axis, 1))
+    places = [index if a == axis else positions(table.shape, a) for a in range(table.rank)]
+    wide = cast(index, INT64)
+    return where((wide >= 0) & (wide < count), gather(table, places), 0)
 
 
 def gather_before_decoding(node: Node) -> Tensor | None:

@@ -9,6 +9,7 @@ RULES: tuple[Rule, ...] = (
     algebra.multiply_before_erf,
     algebra.multiply_after_contraction,
     algebra.reduce_in_two_steps,
+    algebra.one_hot_as_lookup,
     algebra.gather_before_decoding,
 )
 

@@ -5,10 +5,11 @@ from collections.abc import Mapping
 from difflib import get_close_matches
 from typing import Any
 
+import ml_dtypes
 import numpy as np
 
 from onnxjit.errors import InputError
-from onnxjit.ir.dtypes import BOOL, OBJECT, Array, DType, extremes, is_float, is_integer
+from onnxjit.ir.dtypes import OBJECT, Array, DType, is_float, is_integer
 from onnxjit.loader.model import GraphSpec, ValueInfo
 from onnxjit.loader.variant import element_type, is_binding
 from onnxjit.ops.values import box
@@ -63,11 +64,12 @@ def _convert(info: ValueInfo, value: Any) -> Array:
 
 def _typed(name: str, value: Any, dtype: DType) -> Array:
     try:
-        array = np.asarray(value)
+        # NumPy's own string types would turn numbers into text, and drop trailing NULs.
+        array = np.asarray(value, OBJECT if dtype == OBJECT else None)
     except (TypeError, ValueError) as error:
         problem = f"input {name!r} is not an array ({error})."
         raise InputError(problem, "feed an array, or lists of equal lengths.") from error
-    if dtype == OBJECT and array.dtype.kind in "OSU":
+    if dtype == OBJECT:
         return _strings(name, array)
     if array.dtype != dtype and array.size:
         fix = f"convert it yourself, as with x.astype(np.{dtype.name}), if that is what you mean."
@@ -76,20 +78,24 @@ def _typed(name: str, value: Any, dtype: DType) -> Array:
             is_integer(dtype) and whole
         )
         if not numeric:
-            wanted = "strings" if dtype == OBJECT else dtype.name
             raise InputError(
-                f"input {name!r} is {array.dtype.name}, but the model takes {wanted}.", fix
+                f"input {name!r} is {array.dtype.name}, but the model takes {dtype.name}.", fix
             )
-        low, high = extremes(dtype)
-        if dtype != BOOL and whole and not low <= int(array.min()) <= int(array.max()) <= high:
-            spread = f"values from {array.min()} to {array.max()}"
-            raise InputError(f"input {name!r} has {spread}, which do not fit {dtype.name}.", fix)
+        if is_integer(dtype):
+            limits, low, high = ml_dtypes.iinfo(dtype), int(array.min()), int(array.max())
+            if low < limits.min or high > limits.max:
+                spread = f"values from {low} to {high}, which do not fit {dtype.name}"
+                raise InputError(f"input {name!r} has {spread}.", fix)
     # Generated code knows a type by the identity of its object, which the view makes sure of.
     return np.require(array, dtype, ["C", "A", "E"]).view(dtype)
 
 
 def _strings(name: str, array: Array) -> Array:
-    items = [x.decode() if isinstance(x, bytes) else x for x in array.ravel().tolist()]
+    try:
+        items = [x.decode() if isinstance(x, bytes) else x for x in array.ravel().tolist()]
+    except UnicodeDecodeError as error:
+        problem = f"input {name!r} holds bytes that are not UTF-8 ({error})."
+        raise InputError(problem, "decode them to str.") from error
     if not all(isinstance(item, str) for item in items):
         problem = f"input {name!r} holds values that are not strings."
         raise InputError(problem, "convert them with str().")

@@ -1,0 +1,26 @@
+"""The docs say what the product does.
+
+Each check has a process of its own, where the operators that other tests register do not show.
+"""
+
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+ROOT = Path(__file__).parent.parent
+
+
+def test_the_operator_reference_is_current():
+    page = subprocess.check_output([sys.executable, ROOT / "tools/operators_doc.py"], text=True)
+    committed = (ROOT / "docs/operators.md").read_text(encoding="utf-8")
+    assert page == committed, "run: python tools/operators_doc.py > docs/operators.md"
+
+
+def test_the_api_examples_print_what_the_page_shows():
+    page = (ROOT / "docs/api.md").read_text(encoding="utf-8")
+    code, shown = (
+        "".join(re.findall(rf"^```{language}\n(.*?)^```", page, re.M | re.S))
+        for language in ("python", "text")
+    )
+    assert subprocess.check_output([sys.executable, "-c", code], text=True) == shown != ""

@@ -82,7 +82,8 @@ def _typed(name: str, value: Any, dtype: DType) -> Array:
                 f"input {name!r} is {array.dtype.name}, but the model takes {dtype.name}.", fix
             )
         if is_integer(dtype):
-            limits, low, high = ml_dtypes.iinfo(dtype), int(array.min()), int(array.max())
+            limits = ml_dtypes.iinfo(dtype)  # type: ignore[no-untyped-call]
+            low, high = int(array.min()), int(array.max())
             if low < limits.min or high > limits.max:
                 spread = f"values from {low} to {high}, which do not fit {dtype.name}"
                 raise InputError(f"input {name!r} has {spread}.", fix)

@@ -79,7 +79,7 @@ def subgraph() -> Iterator[Graph]:
 def new_symbol(name: str = "n", low: int = 0, high: int = dims.LARGEST) -> Symbol:
     trace = current()
     trace.symbol_count += 1
-    return Symbol(f"{name}.{trace.symbol_count}", low, high)
+    return Symbol(f"{name if name.isascii() else 'n'}.{trace.symbol_count}", low, high)
 
 
 def parameter(name: str, dtype: DType, shape: Shape) -> Tensor:
@@ -159,13 +159,18 @@ def _state(effect: p.Check | p.Guard) -> None:
         add_node(effect, (), [])
 
 
+def is_stated(condition: Dim) -> bool:
+    """Whether `condition` is provable, or has been checked or guarded on the way here."""
+    return condition == 1 or condition in current().facts
+
+
 def assume(condition: Dim) -> bool:
     """Whether the caller may rely on `condition`, which almost always holds.
 
     If it does fail in a run, the model is traced again, and then the answer is False.
     """
     trace = current()
-    if condition == 1 or condition in trace.facts:
+    if is_stated(condition):
         return True
     if condition == 0 or USUAL in trace.refuted:
         return False
@@ -207,7 +212,8 @@ def bind(x: Tensor, low: int = -dims.LARGEST, high: int = dims.LARGEST) -> Shape
     return trace.bound[x, low, high]
 
 
-def _varies(x: Tensor) -> bool:
+def varies(x: Tensor) -> bool:
+    """Whether `x` may differ between runs."""
     seen, pending = {x.node}, [x.node]
     while pending:
         node = pending.pop()
@@ -221,7 +227,7 @@ def _varies(x: Tensor) -> bool:
 
 def known(x: Tensor) -> Array | None:
     """The value of `x`, if it is the same in every run."""
-    if _varies(x):
+    if varies(x):
         return None
     values: dict[Tensor, Array] = {}
     pending = [x]
@@ -272,5 +278,10 @@ def _needs(what: str, tensors: list[Tensor], symbols: frozenset[Symbol]) -> Need
 def named(size: Dim) -> Dim:
     """A size that is known not to be negative, as a new symbol if its expression is unwieldy."""
     if len(str(size)) <= _LONGEST_SIZE:
-        return dims.larger(size, 0)
+        # Left as it is, a sum can still cancel against others.
+        return (
+            size
+            if len(dims.terms(size)) > 1 and is_stated(dims.at_most(0, size))
+            else dims.larger(size, 0)
+        )
     return bind(from_dims([size]), low=0)[0]

@@ -10,17 +10,11 @@ from onnxjit.ir.dtypes import FLOAT32, FLOAT64, INT8, UINT8, DType, is_float, is
 from onnxjit.ir.elementwise import apply, cast, clip, equal, maximum, minimum, where
 from onnxjit.ir.graph import Tensor
 from onnxjit.ir.reductions import reduce
-from onnxjit.ir.trace import known
 from onnxjit.ir.views import expand, reindex, replaced, reshape, with_shape, wrap_axis
+from onnxjit.ir.zero_points import unless_zero
 from onnxjit.ops.arguments import dtype_of
 from onnxjit.ops.casting import convert
 from onnxjit.ops.registry import op
-
-
-def unless_zero(zero_point: Tensor | None) -> Tensor | None:
-    """The zero point, or None if it is always all zero and so needs no arithmetic."""
-    value = None if zero_point is None else known(zero_point)
-    return None if value is not None and not value.astype(FLOAT32).any() else zero_point
 
 
 def dequantize(codes: Tensor, scale: Tensor, zero_point: Tensor | None) -> Tensor:

@@ -1,36 +1,17 @@
 """Matrix products and convolutions of 8-bit integers, summed exactly in int32."""
 
-from collections.abc import Callable
-
 from onnxjit.ir import dims
 from onnxjit.ir.composites import widen
-from onnxjit.ir.dims import Dim
 from onnxjit.ir.dtypes import FLOAT32, INT32, is_float
 from onnxjit.ir.elementwise import cast, full
 from onnxjit.ir.graph import Tensor
 from onnxjit.ir.reductions import matmul, reduce
 from onnxjit.ir.views import expand, reindex, replaced, reshape, squeeze, unsqueeze
 from onnxjit.ir.windows import convolve, plan_windows, spatial
+from onnxjit.ir.zero_points import without_zero_points
 from onnxjit.ops.convolution import Ints, shaped_kernel
-from onnxjit.ops.quantisation.linear import dequantize, encode, unless_zero
+from onnxjit.ops.quantisation.linear import dequantize, encode
 from onnxjit.ops.registry import op
-
-
-def _without_zero_points(
-    raw: Tensor,
-    depth: Dim,
-    zero_points: tuple[Tensor | None, Tensor | None],
-    sums: tuple[Callable[[], Tensor], Callable[[], Tensor]],
-) -> Tensor:
-    """`sum((a - za) * (b - zb))` over `depth` terms, from `raw = sum(a * b)` and a's and b's sums.
-
-    That leaves the product itself on the 8-bit operands. With constant weights, the bracket folds.
-    """
-    a_zero, b_zero = (None if z is None else cast(z, INT32) for z in map(unless_zero, zero_points))
-    a_sums, b_sums = sums
-    if a_zero is not None:
-        raw -= a_zero * (b_sums() if b_zero is None else b_sums() - b_zero * depth)
-    return raw if b_zero is None else raw - b_zero * a_sums()
 
 
 def _per_row(parameter: Tensor) -> Tensor:
@@ -45,7 +26,7 @@ def integer_matmul(a: Tensor, b: Tensor, a_zero: Tensor | None, b_zero: Tensor |
         return squeeze(product, -1 if b.rank == 1 else -2)
     if b.rank == 1:
         return squeeze(integer_matmul(a, unsqueeze(b, -1), a_zero, b_zero), -1)
-    return _without_zero_points(
+    return without_zero_points(
         matmul(a, b, INT32),
         b.shape[-2],
         (None if a_zero is None else _per_row(a_zero), b_zero),
@@ -130,7 +111,7 @@ def conv_integer(
 
     zero_points = x_zero, None if weights_zero is None else _per_filter(weights_zero, weights)
     depth = dims.product(weights.shape[1:])
-    return _without_zero_points(raw, depth, zero_points, (patch_sums, filter_sums))
+    return without_zero_points(raw, depth, zero_points, (patch_sums, filter_sums))
 
 
 @op("QLinearConv")

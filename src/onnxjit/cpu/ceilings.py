@@ -7,8 +7,9 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import cache
 
+from onnxjit.native.emit import compile_module
 from onnxjit.native.function import Module, Variable
-from onnxjit.native.jit import Library, clock, compile_module
+from onnxjit.native.jit import Library, clock
 from onnxjit.native.target import Target
 from onnxjit.native.values import F32, I64, PTR, multiply_add
 from onnxjit.runtime.memory import allocate

@@ -10,8 +10,8 @@ from onnxjit.ir import dims
 from onnxjit.ir.dims import Symbol
 from onnxjit.ir.primitives import Guard
 from onnxjit.kernels import program as k
+from onnxjit.native.emit import compile_module
 from onnxjit.native.function import Module
-from onnxjit.native.jit import compile_module
 from onnxjit.runtime.image import Image, Place
 
 
@@ -32,6 +32,8 @@ def compile_program(program: k.Program, machine: Machine) -> Image:
     image, module = Image(threads=machine.threads), Module()
     frame = Frame(image)
     frame.share_slots(steps, [buffer for buffer, _ in program.outputs])
+    for symbol in sorted(given, key=str):
+        frame.symbol(symbol)
     define_service(module)
     driver = Driver(module, frame, Launchers(module, frame, machine), machine.target)
     Entry(module, frame, machine.target, program, early).define(
@@ -40,7 +42,7 @@ def compile_program(program: k.Program, machine: Machine) -> Image:
     image.inputs = {n: Place(frame.slot(x), x.dtype, x.shape) for n, x in program.inputs.items()}
     image.outputs = [Place(frame.slot(x), x.dtype, shape) for x, shape in program.outputs]
     image.imports = tuple(module.declarations)
-    image.code = compile_module(module, machine.target)
+    image.code = compile_module(module, machine.target, machine.threads)
     return image
 
 

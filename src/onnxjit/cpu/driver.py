@@ -10,13 +10,15 @@ from onnxjit.ir import primitives as p
 from onnxjit.ir.dims import Symbol
 from onnxjit.kernels import program as k
 from onnxjit.kernels.scalar import Buffer
-from onnxjit.native.function import Module
+from onnxjit.native.function import Module, Variable
+from onnxjit.native.jit import clock
 from onnxjit.native.target import Target
 from onnxjit.native.values import BIT, I64, PTR, U8, Value
 from onnxjit.runtime import image as layout
 from onnxjit.runtime.image import HostCall, Place
 
-_TRIPS_PER_POLL = 4096
+_TICKS_PER_POLL = 1 << 26
+"""A loop lets Python handle Ctrl-C this often: 20 ms on a 3 GHz clock, and 3 s on one of 24 MHz."""
 
 _LONGEST_FUNCTION = 64
 """In steps. LLVM's time grows faster than the length of a function."""
@@ -104,13 +106,15 @@ class Driver:
                     self._steps(reader, if_true if taken else if_false)
             case k.Repeat(trip, limit, going, body):
                 reader.assign(trip, f.constant(0))
+                polled = Variable(clock(f, self.target))
                 with f.forever() as leave:
                     stopped = f.load(reader.pointer(going), U8).equals(0)
                     leave.when(stopped | (site.dim(trip) >= site.dim(limit)))
                     self._steps(reader, body)
                     reader.assign(trip, site.dim(trip) + 1)
-                    with f.when((site.dim(trip) % _TRIPS_PER_POLL).equals(0)):
+                    with f.when(clock(f, self.target) - polled.get() > _TICKS_PER_POLL):
                         ask(frame, layout.POLL)
+                        polled.set(clock(f, self.target))
 
     def _know(self, symbols: frozenset[Symbol]) -> None:
         """Python will look these up in the frame."""

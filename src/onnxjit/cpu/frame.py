@@ -17,6 +17,7 @@ class Frame:
 
     def __init__(self, image: Image) -> None:
         self.image = image
+        self.named: dict[str, Symbol] = {}
         self._slots: dict[Buffer, int] = {}
 
     def take(self, count: int) -> int:
@@ -26,6 +27,7 @@ class Frame:
     def symbol(self, symbol: Symbol) -> int:
         if symbol not in self.image.symbols:
             self.image.symbols[symbol] = self.take(1)
+            self.named[symbol.text] = symbol
         return self.image.symbols[symbol]
 
     def object(self, thing: object) -> int:

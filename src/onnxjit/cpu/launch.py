@@ -59,42 +59,40 @@ def schedule(kernel: k.Kernel, machine: Machine) -> Schedule:
 
 @dataclass(frozen=True)
 class _Arguments:
-    """A kernel finds its buffers through `slots`, a table that differs from use to use."""
+    """A kernel finds its `operands` through `words`, a table that differs from use to use."""
 
-    layout: Frame
-    buffers: list[Buffer]
+    operands: list[Buffer | Symbol]
     frame: Value
-    slots: Value
+    words: Value
 
     def _read(self, place: Value, kind: Kind) -> Value:
         """A load at the start of the function, as the frame stays the same while it runs."""
         return self.frame.function.pure(f"load {kind.name}, {place}", kind, 1, place)
 
-    def slot(self, buffer: Buffer) -> Value:
-        return self._read(self.slots.moved(self.buffers.index(buffer), I32), I32).to(I64)
+    def word(self, operand: Buffer | Symbol) -> Value:
+        return self._read(self.words.moved(self.operands.index(operand), I32), I32).to(I64)
 
     def size(self, symbol: Symbol) -> Value:
-        assert symbol.extent is None, f"no loop defines {symbol}"
-        return self._read(word(self.frame, self.layout.symbol(symbol)), I64)
+        return self._read(word(self.frame, self.word(symbol)), I64)
 
     def pointer(self, buffer: Buffer) -> Value:
-        return self._read(word(self.frame, self.slot(buffer)), PTR)
+        return self._read(word(self.frame, self.word(buffer)), PTR)
 
 
 class Launchers:
     def __init__(self, module: Module, frame: Frame, machine: Machine) -> None:
         self._module, self._frame, self._machine = module, frame, machine
-        self._names: dict[str, str] = {}
+        self._names: dict[object, str] = {}
         self._define_timer()
 
     def _define_timer(self) -> None:
         f = self._module.function("launch", BIT, PTR, PTR, PTR, I64, attributes="noinline")
-        frame, slots, launcher, number = f.parameters
+        frame, words, launcher, number = f.parameters
         clocks = f.load(word(frame, layout.CLOCKS), PTR)
         with f.when(clocks.equals(0)):
-            f.ret(f.call(launcher, BIT, frame, slots))
+            f.ret(f.call(launcher, BIT, frame, words))
         start = clock(f, self._machine.target)
-        succeeded = f.call(launcher, BIT, frame, slots)
+        succeeded = f.call(launcher, BIT, frame, words)
         ticks = clock(f, self._machine.target) - start
         f.store(f.load(word(clocks, number), I64) + ticks, word(clocks, number))
         f.ret(succeeded)
@@ -103,46 +101,44 @@ class Launchers:
         """Runs a kernel. The result is false on an error."""
         printer = Printer()
         printer.kernel(step.kernel)
-        buffers, text = list(printer.buffers), printer.text()
+        text, names = printer.signature()
+        buffers, sizes = list(printer.buffers), [self._frame.named[name] for name in names]
         private = k.private_buffers(step.kernel)
-        if text not in self._names:
-            name = self._names[text] = f"{type(step.kernel).__name__.lower()}{len(self._names)}"
-            plan = schedule(step.kernel, self._machine)
-            self._define_kernel(name, plan, buffers)
-            self._define_launch(name, plan, buffers, [x for x in step.writes() if x not in private])
-        f, name, launches = frame.function, self._names[text], self._frame.image.launches
+        key = text, tuple(map(dims.bounds, sizes))
+        if key not in self._names:
+            name = self._names[key] = f"{type(step.kernel).__name__.lower()}{len(self._names)}"
+            plan, written = schedule(step.kernel, self._machine), set(step.writes()) - set(private)
+            self._define_kernel(name, plan, [*buffers, *sizes])
+            self._define_launch(
+                name, plan, [*buffers, *sizes], [x for x in buffers if x in written]
+            )
+        f, name, launches = frame.function, self._names[key], self._frame.image.launches
         traffic = dims.total(x.size * x.dtype.itemsize for x in buffers if x not in private)
         launches.append(LaunchInfo(name, step.origins, k.operations(step.kernel), traffic))
-        slots = f.table([0 if x in private else self._frame.slot(x) for x in buffers], I32)
-        return f.call(
-            "launch", BIT, frame, slots, f.address_of(f"launch_{name}"), len(launches) - 1
-        )
+        slots = [0 if x in private else self._frame.slot(x) for x in buffers]
+        words = f.table([*slots, *map(self._frame.symbol, sizes)], I32)
+        launcher = f.address_of(f"launch_{name}")
+        return f.call("launch", BIT, frame, words, launcher, len(launches) - 1)
 
-    def _define_kernel(self, name: str, plan: Schedule, buffers: list[Buffer]) -> None:
+    def _define_kernel(self, name: str, plan: Schedule, operands: list[Buffer | Symbol]) -> None:
         f = self._module.function(name, None, PTR, PTR, I64, I64, I64, attributes="noinline")
-        frame, slots, index, count, thread = f.parameters
-        site = Site(f, self._machine.target, _Arguments(self._frame, buffers, frame, slots))
+        frame, words, index, count, thread = f.parameters
+        site = Site(f, self._machine.target, _Arguments(operands, frame, words))
         scratch = f.load(word(frame, layout.SCRATCH), PTR).moved(thread * site.dim(plan.scratch))
-        alone = f.constant(0), f.constant(1)
-        plan.body(
-            site,
-            Task(
-                *(alone if plan.tasks == 1 else (index, count)),
-                scratch,
-                word(frame, layout.NOT_FINITE),
-            ),
-        )
+        if plan.tasks == 1:
+            index, count = f.constant(0), f.constant(1)
+        plan.body(site, Task(index, count, scratch, word(frame, layout.NOT_FINITE)))
 
     def _define_launch(
-        self, name: str, plan: Schedule, buffers: list[Buffer], written: list[Buffer]
+        self, name: str, plan: Schedule, operands: list[Buffer | Symbol], written: list[Buffer]
     ) -> None:
         f = self._module.function(f"launch_{name}", BIT, PTR, PTR, attributes="noinline")
-        frame, slots = f.parameters
-        arguments = _Arguments(self._frame, buffers, frame, slots)
+        frame, words = f.parameters
+        arguments = _Arguments(operands, frame, words)
         site = Site(f, self._machine.target, arguments)
         for buffer in written:
             size = byte_count(f, list(map(site.dim, buffer.shape)), buffer.dtype.itemsize)
-            reserve(frame, arguments.slot(buffer), size)
+            reserve(frame, arguments.word(buffer), size)
         with f.when(site.dim(plan.size) > 0):
             if plan.scratch != 0:
                 reserve(
@@ -153,9 +149,9 @@ class Launchers:
             for shared in site.either(dims.below(1, plan.tasks)):
                 if shared:
                     pool = f.load(word(frame, layout.POOL), PTR)
-                    f.run(SHARE, pool, f.address_of(name), frame, slots, site.dim(plan.tasks))
+                    f.run(SHARE, pool, f.address_of(name), frame, words, site.dim(plan.tasks))
                 else:
-                    f.run(name, frame, slots, 0, 1, 0)
+                    f.run(name, frame, words, 0, 1, 0)
         if plan.needs_finite:
             alarm = word(frame, layout.NOT_FINITE)
             with f.when(f.load(alarm, I64).differs(0)):

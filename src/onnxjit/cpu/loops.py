@@ -78,7 +78,6 @@ def _fold_along_row(site: Site, fold: Fold) -> Value:
 
 
 def schedule_store(store: k.Store, machine: Machine) -> Schedule:
-    store = nests.tidy(store, coalesce=True)
     loops, by_rows = store.loops, nests.folds_along_rows(store)
     # Threads share the outer loops, flattened. Inner ones stay loops while they are short.
     shared = len(loops) - (bool(loops) and not by_rows)

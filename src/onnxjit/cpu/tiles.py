@@ -37,6 +37,7 @@ class Tile:
     lanes: int
     rows: int
     vectors: int
+    unroll: int = _UNROLL
 
     @property
     def width(self) -> int:
@@ -50,7 +51,7 @@ class Tile:
     @property
     def prefetches(self) -> int:
         """How many prefetches each unrolled round of steps makes."""
-        return max(self.step_bytes * _UNROLL // 128, 1)
+        return max(self.step_bytes * self.unroll // 128, 1)
 
 
 def choose_tile(target: Target, left: DType, right: DType, sums: DType, columns: Dim) -> Tile:
@@ -63,7 +64,9 @@ def choose_tile(target: Target, left: DType, right: DType, sums: DType, columns:
         # x86's own instruction for bytes saturates. Pairs of 16-bit products are exact.
         left, group = INT16, 2
     lanes = target.lanes(sums.itemsize)
-    shapes = [(6, 4), (8, 3), (8, 2), (8, 1)] if target.registers == 32 else [(6, 2), (8, 1)]
+    # On ARM a pair's products take a register each.
+    roomy = target.registers == 32 and (group != 2 or target.is_x86)
+    shapes = [(6, 4), (8, 3), (8, 2), (8, 1)] if roomy else [(6, 2), (8, 1)]
     if target.registers == 16 and group == 1 and target.isa != "generic":
         shapes.append((4, 3))
 
@@ -72,7 +75,9 @@ def choose_tile(target: Target, left: DType, right: DType, sums: DType, columns:
         per_panel = max(rows * vectors, (rows + vectors) * 1.25) / rows
         return -(-dims.typical(columns) // (vectors * lanes)) * per_panel
 
-    return Tile(left, right, sums, group, lanes, *min(shapes, key=time))
+    # LLVM interleaves unrolled steps that take several instructions, and runs out of registers.
+    crowded = group == 2 or target.isa == "generic" or (group == 4 and not target.is_x86)
+    return Tile(left, right, sums, group, lanes, *min(shapes, key=time), 1 if crowded else _UNROLL)
 
 
 def byte_instruction(target: Target, left: DType, right: DType) -> str | None:
@@ -122,7 +127,7 @@ def multiply(
     name = "_".join(["tile", tile.left.name, tile.right.name, tile.sums.name, str(tile.vectors)])
     define_for_each_height(f.module, name, tile, _PARAMETERS, partial(_define, target, tile))
     _, taps, steps = matched(right.panels, right.taps, right.steps)
-    fetches = taps * (steps >> 2) * tile.prefetches
+    fetches = taps * unsigned_quotient(steps, tile.unroll) * tile.prefetches
     turns = unsigned_quotient(block.length + (tile.rows - 1), tile.rows)
     stride = (unsigned_quotient(taps * steps * tile.step_bytes, fetches * turns) + 1).at_most(64)
     turn = unsigned_quotient(rows.start - block.start, tile.rows)
@@ -164,7 +169,8 @@ def _define(target: Target, tile: Tile, module: Module, name: str, rows: int) ->
     sums, row_bytes, resume = f.parameters[-3:]
     kind, lanes = register_kind(tile.sums), tile.lanes
     cells = [(row, vector) for row in range(rows) for vector in range(tile.vectors)]
-    chains = next(n for n in (1, 2, _UNROLL) if len(cells) * n >= _CHAINS or n == _UNROLL)
+    unroll = tile.unroll
+    chains = next(n for n in (1, 2, unroll) if len(cells) * n >= _CHAINS or n == unroll)
 
     def step(lefts: list[Value], index: Value, offset: int, panel: Value, chain: int) -> None:
         place = panel.moved(offset * tile.step_bytes)
@@ -187,15 +193,15 @@ def _define(target: Target, tile: Tile, module: Module, name: str, rows: int) ->
         cursor, fetch = (Variable(base.moved(number * panel_bytes)) for base in (right, ahead))
         with f.loop(0, taps) as tap:
             lefts = [f.load(starts.moved(tap * tile.rows + row, PTR), PTR) for row in range(rows)]
-            with f.loop(0, steps & -_UNROLL, _UNROLL) as index:
+            with f.loop(0, steps & -unroll, unroll) as index:
                 panel = cursor.get()
-                for offset in range(_UNROLL):
+                for offset in range(unroll):
                     step(lefts, index, offset, panel, offset % chains)
-                    for _ in range(offset, tile.prefetches, _UNROLL):
+                    for _ in range(offset, tile.prefetches, unroll):
                         f.prefetch(fetch.get(), locality=2)
                         fetch.set(fetch.get().moved(ahead_bytes))
-                cursor.set(panel.moved(_UNROLL * tile.step_bytes))
-            with f.loop(steps & -_UNROLL, steps) as index:
+                cursor.set(panel.moved(unroll * tile.step_bytes))
+            with f.loop(steps & -unroll, steps) as index:
                 step(lefts, index, 0, cursor.get(), 0)
                 cursor.set(cursor.get().moved(tile.step_bytes))
         for cell in cells:

@@ -59,8 +59,10 @@ class Weights:
                 return replace(
                     kernel, scores=self._product(kernel.scores), mix=self._product(kernel.mix)
                 )
-            case k.Store() if kernel.loops and not nests.folds_along_rows(kernel):
-                return self._store(kernel, kernel.loops[-1])
+            case k.Store():
+                if kernel.loops and not nests.folds_along_rows(kernel):
+                    kernel = self._store(kernel, kernel.loops[-1])
+                return nests.tidy(kernel, coalesce=True)
         return kernel
 
     def _store(self, store: k.Store, along: Symbol) -> k.Store:

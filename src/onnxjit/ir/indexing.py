@@ -7,13 +7,15 @@ import numpy as np
 from onnxjit.errors import ModelError
 from onnxjit.ir import dims, symbolic
 from onnxjit.ir import primitives as p
-from onnxjit.ir.dims import Dim, Shape
+from onnxjit.ir.dims import Dim, Shape, Symbol
 from onnxjit.ir.dtypes import BOOL, INT32, INT64, Array, is_float
-from onnxjit.ir.elementwise import align, cast, equal, floor, full, where
+from onnxjit.ir.elementwise import align, cast, clip, equal, floor, full, where
 from onnxjit.ir.graph import Tensor
 from onnxjit.ir.reductions import reduce, scan
 from onnxjit.ir.trace import bind, constant, emit, known, require, warn
 from onnxjit.ir.views import expand, narrow, positions, reshape, select, wrap_axis
+
+_FURTHEST = dims.LARGEST // 2 - 1
 
 
 def to_dims(x: Tensor, low: int = -dims.LARGEST, high: int = dims.LARGEST) -> Shape:
@@ -52,16 +54,37 @@ def checked_indices(indices: Tensor, size: Dim) -> Tensor:
     if is_float(indices.dtype):
         warn(f"it uses {indices.dtype.name} values as indices.")
     indices = cast(indices, INT64)
-    if indices.size == 0:
+    lowest, highest = _known_range(indices)
+    if dims.at_most(0, lowest) * dims.below(highest, dims.grouped(size)) == 1 or indices.size == 0:
         return indices
-    lowest, highest = (to_dim(reduce(combiner, indices)) for combiner in ("min", "max"))
+    # Ranks 0, -1, 1, -2, ... in that order, so that one reduction finds the furthest index.
+    near = clip(indices, -_FURTHEST, _FURTHEST)
+    worst = to_dim(reduce("max", where(near < 0, -2 * near - 1, 2 * near)), low=-1)
     problem = "index {} is out of bounds for an axis of size {}."
     fix = "keep indices within the axis. For token ids, use the model's own tokenizer and length."
-    require(dims.at_most(-size, lowest), problem, lowest, size, fix=fix)
-    require(dims.below(highest, size), problem, highest, size, fix=fix)
-    if dims.at_most(0, lowest) == 1:
-        return indices
-    return where(indices < 0, indices + size, indices)
+    furthest = dims.choose(worst % 2, -(worst // 2) - 1, worst // 2)
+    require(dims.below(worst, 2 * size), problem, furthest, size, fix=fix)
+    return indices if dims.at_most(0, lowest) == 1 else where(indices < 0, indices + size, indices)
+
+
+def _known_range(x: Tensor) -> tuple[Dim, Dim]:
+    """Bounds on the elements of an integer tensor, where its making shows them."""
+    while isinstance(x.node.primitive, p.Reshape | p.Reindex) and len(x.node.inputs) == 1:
+        x = x.node.inputs[0]
+    match x.node.primitive:
+        case p.Constant(array) if array.size:
+            return int(array.min()), int(array.max())
+        case p.Sizes((value,)):
+            return value, value
+        case p.Iota(value):
+            ends: list[dict[Symbol, Dim]] = [{}, {}]
+            for axis, size in zip(p.axes_of(x.shape), x.shape):
+                if not isinstance(step := dims.stride(value, axis), int):
+                    break
+                ends[step < 0][axis], ends[step >= 0][axis] = 0, dims.grouped(size) - 1
+            else:
+                return dims.substitute(value, ends[0]), dims.substitute(value, ends[1])
+    return -dims.LARGEST, dims.LARGEST
 
 
 def gather(x: Tensor, indices: Sequence[Tensor]) -> Tensor:

@@ -8,7 +8,7 @@ from onnxjit.ir import primitives as p
 from onnxjit.ir.dims import Dim, Shape
 from onnxjit.ir.dtypes import INT64
 from onnxjit.ir.graph import Tensor
-from onnxjit.ir.trace import assume, constant, emit, require
+from onnxjit.ir.trace import assume, constant, emit, named, require
 
 _FIX_SHAPES = "feed inputs whose sizes fit together as they did when the model was exported."
 
@@ -170,6 +170,12 @@ def expand(x: Tensor, shape: Sequence[Dim]) -> Tensor:
 
 def narrow(x: Tensor, axis: int, start: Dim, count: Dim, step: Dim = 1) -> Tensor:
     """`count` slices along `axis`, from `start`. The caller makes sure that they exist."""
+    if x.node.primitive == p.Concat(wrap_axis(axis, x.rank)) and step == 1:
+        first = start
+        for part in x.node.inputs:
+            if dims.at_most(0, first) * dims.at_most(first + count, part.shape[axis]) == 1:
+                return narrow(part, axis, first, count)
+            first -= part.shape[axis]
     shape = replaced(x.shape, axis, count)
     return reindex(x, shape, lambda *at: replaced(at, axis, start + at[axis] * step))
 
@@ -203,7 +209,7 @@ def flip(x: Tensor, axis: int) -> Tensor:
 def as_size(size: Dim, what: str) -> Dim:
     """A computed size, checked not to be negative."""
     require(dims.at_most(0, size), f"{what} would be {{}}.", size, fix=_FIX_SHAPES)
-    return dims.larger(size, 0)
+    return named(size)
 
 
 def pad(x: Tensor, widths: Sequence[tuple[Dim, Dim]], fill: Tensor | float = 0) -> Tensor:

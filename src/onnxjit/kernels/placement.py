@@ -53,7 +53,12 @@ def stored_values(graph: Graph, *, fuse: bool) -> set[Tensor]:
 def _site_of_operand(node: Node, position: int, site: Site) -> Site:
     if site == _REPEATEDLY or _repeats(node, position):
         return _REPEATEDLY
-    return site if isinstance(node.primitive, p.Map | p.Gather) else (site, node, position)
+    same_index = node.outputs and node.inputs[position].shape == node.outputs[0].shape
+    return (
+        site
+        if same_index and isinstance(node.primitive, p.Map | p.Gather)
+        else (site, node, position)
+    )
 
 
 def _repeats(node: Node, position: int) -> bool:
@@ -63,7 +68,11 @@ def _repeats(node: Node, position: int) -> bool:
         case p.Map():
             return operand.shape != node.outputs[0].shape
         case p.Gather():
-            return position == 0 or operand.shape != node.outputs[0].shape
+            # An index that is the same along the last axes is computed outside their loops.
+            last = max(
+                (axis + 1 for axis, size in enumerate(operand.shape) if size != 1), default=0
+            )
+            return position == 0 or operand.shape[:last] != node.outputs[0].shape[:last]
         case p.Reindex():
             return position == 1 or expands(node)
         case p.Scatter():

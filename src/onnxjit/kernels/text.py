@@ -1,11 +1,15 @@
 """Kernels and programs as text. Two kernels that print alike share their code."""
 
+import re
 from collections.abc import Iterable, Iterator
 from dataclasses import fields
 
 from onnxjit.ir.dims import Symbol
 from onnxjit.kernels import program as k
 from onnxjit.kernels import scalar as s
+
+_SIZE = re.compile(r"\b[A-Za-z_]\w*\.\d+\b")
+_LOOP = re.compile(r"\b[ik]\d+[hl]*\b")
 
 
 class Printer:
@@ -18,6 +22,15 @@ class Printer:
 
     def text(self) -> str:
         return "\n".join(self._lines)
+
+    def signature(self) -> tuple[str, list[str]]:
+        """The text with loops and run-time sizes numbered in order, and the sizes' names."""
+        sizes: dict[str, str] = {}
+        loops: dict[str, str] = {}
+        text = _SIZE.sub(lambda found: sizes.setdefault(found[0], f"${len(sizes)}"), self.text())
+        return _LOOP.sub(lambda found: loops.setdefault(found[0], f"#{len(loops)}"), text), list(
+            sizes
+        )
 
     def _say(self, line: str) -> None:
         self._lines.append(self._indent + line)
@@ -32,7 +45,9 @@ class Printer:
         return self.buffers.setdefault(buffer, f"{buffer.dtype.name}_{len(self.buffers)}")
 
     def _declare(self, buffers: Iterable[s.Buffer]) -> str:
-        return ", ".join(f"{self._buffer(x)}{list(x.shape)}" for x in buffers)
+        return ", ".join(
+            f"{self._buffer(x)}{[size for size in x.shape if size != 1]}" for x in buffers
+        )
 
     def _scalar(self, *roots: s.Scalar) -> list[str]:
         """Each root as text. Operations get a line each, since their results may be shared."""

@@ -7,6 +7,7 @@ skipped.
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -29,6 +30,7 @@ class Module:
         self.functions: dict[str, Function] = {}
         self.declarations: dict[str, str] = {}
         self._data: dict[str, str] = {}
+        self._data_names: dict[str, str] = {}
 
     def function(
         self, name: str, result: Kind | None, *parameters: Kind, attributes: str = ""
@@ -38,12 +40,33 @@ class Module:
 
     def data(self, initializer: str) -> str:
         """The name of a read-only global, given as its type and value."""
-        return self._data.setdefault(initializer, f"data{len(self._data)}")
+        name = self._data_names.setdefault(initializer, f"data{len(self._data_names)}")
+        self._data[name] = f"@{name} = private constant {initializer}, align 64"
+        return name
 
     def __str__(self) -> str:
-        data = (f"@{name} = private constant {text}, align 64" for text, name in self._data.items())
-        external = (text for name, text in self.declarations.items() if name not in self.functions)
-        return "\n".join((*data, *external, *map(str, self.functions.values())))
+        return self._with_what_it_uses(list(self.functions.values()))
+
+    def parts(self, lines: int) -> Iterator[str]:
+        """The module as texts of about so many lines, which can be compiled apart and linked."""
+        part: list[Function] = []
+        for function in self.functions.values():
+            if part and sum(len(f.entry.lines) for f in (*part, function)) > lines:
+                yield self._with_what_it_uses(part)
+                part = []
+            part.append(function)
+        yield self._with_what_it_uses(part)
+
+    def _with_what_it_uses(self, functions: list[Function]) -> str:
+        text = "\n".join(map(str, functions))
+        used = dict.fromkeys(re.findall(r"@([\w.]+)", text)).keys() - {f.name for f in functions}
+        outside = (
+            self.functions[n].declaration
+            if n in self.functions
+            else self._data.get(n) or self.declarations[n]
+            for n in sorted(used)
+        )
+        return "\n".join((*outside, text))
 
 
 class Variable:
@@ -73,12 +96,19 @@ class Function:
         self._allocations: list[str] = []
         self._count = 0
 
-    def __str__(self) -> str:
+    @property
+    def _signature(self) -> str:
         result = self.result.name if self.result else "void"
-        heading = f"define {result} @{self.name}({', '.join(map(str, self.parameters))})"
+        return f"{result} @{self.name}({', '.join(map(str, self.parameters))})"
+
+    @property
+    def declaration(self) -> str:
+        return f"declare {self._signature} nounwind {self.attributes}"
+
+    def __str__(self) -> str:
         end = "unreachable" if self.result else "ret void"
         body = "\n  ".join((*self._allocations, *self.entry.lines, end))
-        return f"{heading} nounwind {self.attributes} #0 {{\n  {body}\n}}"
+        return f"define {self._signature} nounwind {self.attributes} #0 {{\n  {body}\n}}"
 
     def _fresh(self, prefix: str = "%v") -> str:
         self._count += 1

@@ -1,58 +1,31 @@
-"""Compiles LLVM IR to object code, and loads object code into this process."""
+"""Loads object code into this process."""
 
 import ctypes
+import io
 import itertools
 import sys
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from functools import cache
 from typing import Any
 
 import llvmlite.binding as llvm
 
-from onnxjit import debug
-from onnxjit.native.function import Function, Module
+from onnxjit.native.function import Function
 from onnxjit.native.target import Target
 from onnxjit.native.values import I64, Value
 
 _library_numbers = itertools.count()
 
-# Virtual machines hide features that their processor's name implies.
-_IMPLIED_BY_NAME = ("avx512f", "avxvnni", "avx2", "fma", "f16c", "gfni", "bmi2", "sse4a")
+
+def bundle(objects: Iterable[bytes]) -> bytes:
+    """Object files that refer to each other, as the one string of bytes that `Library` takes."""
+    return b"".join(len(code).to_bytes(4) + code for code in objects)
 
 
-@cache
-def _machine(target: Target) -> Any:
-    llvm.initialize_all_targets()
-    llvm.initialize_all_asmprinters()
-    features = [f"+{name}" for name in sorted(target.features)]
-    if target.is_x86:
-        features += [f"-{name}" for name in _IMPLIED_BY_NAME if name not in target.features]
-    return llvm.Target.from_triple(target.triple).create_target_machine(
-        target.cpu, ",".join(features), opt=2, reloc="pic", codemodel="small", jit=True
-    )
-
-
-def compile_module(module: Module, target: Target) -> bytes:
-    machine = _machine(target)
-    bits = target.vector_bytes * 8
-    attributes = f'"min-legal-vector-width"="{bits}" "prefer-vector-width"="{bits}"'
-    text = f'target triple = "{target.triple}"\n{module}\nattributes #0 = {{ {attributes} }}'
-    debug.show("llvm", text)
-    with llvm.create_context() as context, llvm.parse_assembly(text, context) as parsed:
-        parsed.data_layout = str(machine.target_data)
-        parsed.verify()
-        with (
-            llvm.create_pipeline_tuning_options(0) as options,
-            llvm.create_pass_builder(machine, options) as builder,
-            llvm.create_new_module_pass_manager() as passes,
-        ):
-            passes.add_sroa_pass()
-            passes.add_simplify_cfg_pass()
-            passes.run(parsed, builder)
-        if debug.is_on("assembly"):
-            debug.show("assembly", machine.emit_assembly(parsed.clone()))
-        code: bytes = machine.emit_object(parsed)
-    return code
+def _unbundle(code: bytes) -> Iterator[bytes]:
+    stream = io.BytesIO(code)
+    while length := int.from_bytes(stream.read(4)):
+        yield stream.read(length)
 
 
 @cache
@@ -72,7 +45,9 @@ class Library:
     """Loaded code, which is unloaded with this object."""
 
     def __init__(self, code: bytes, imports: Mapping[str, int], exports: Iterable[str]) -> None:
-        builder = llvm.JITLibraryBuilder().add_object_img(code).add_current_process()
+        builder = llvm.JITLibraryBuilder().add_current_process()
+        for part in _unbundle(code):
+            builder.add_object_img(part)
         for name, address in imports.items():
             builder.import_symbol(name, address)
         for name in exports:

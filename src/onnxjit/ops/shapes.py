@@ -140,6 +140,9 @@ def slice_(
     for axis, start, end, step in zip(chosen, firsts, lasts, steps, strict=True):
         require(1 - dims.same(step, 0), "a step is 0.", fix="use steps that are not 0.")
         size, back = x.shape[axis], dims.below(step, 0)
+        if step == 1 and (inside := _usually_inside(start, end, size)):
+            x = views.narrow(x, axis, inside[0], named(inside[1] - inside[0]))
+            continue
         step = dims.clamp(step, -dims.LARGEST, dims.LARGEST)
         start = dims.clamp(_from_front(start, size), 0, size - back)
         end = dims.clamp(_from_front(end, size), -back, size - back)
@@ -147,6 +150,28 @@ def slice_(
         count = dims.larger(dims.ceil_div(length, dims.larger(step, -step)), 0)
         x = views.narrow(x, axis, start, named(count), step)
     return x
+
+
+def _usually_inside(start: Dim, end: Dim, size: Dim) -> tuple[Dim, Dim] | None:
+    """Bounds without their clamps, which would hide that later sizes are equal.
+
+    Those that a model works out from its own sizes are nearly always within the axis.
+    """
+    places, conditions = [], []
+    for position in (start, end):
+        if isinstance(position, int):
+            if 1 < abs(position) < _ENDLESS and not isinstance(size, int):
+                return None
+            places.append(_from_front(position, size))
+        elif any(symbol.low < 0 for symbol in position.symbols):
+            return None
+        else:
+            from_end = position.high <= 0
+            places.append(position + size if from_end else position)
+            conditions.append(dims.below(position, 0) if from_end else dims.at_most(0, position))
+    first, last = places
+    conditions += [dims.at_most(a, b) for a, b in pairwise((0, first, last, size))]
+    return (first, last) if 0 not in conditions and all(map(assume, conditions)) else None
 
 
 def _from_front(position: Dim, size: Dim) -> Dim:

@@ -4,7 +4,7 @@ import numpy as np
 
 from onnxjit.ir import dims
 from onnxjit.ir import primitives as p
-from onnxjit.ir.dtypes import FLOAT32, INT64, Array, is_float, is_integer, widened
+from onnxjit.ir.dtypes import FLOAT32, FLOAT64, INT64, Array, is_float, is_integer
 from onnxjit.ir.elementwise import cast, erf, where
 from onnxjit.ir.graph import Node, Tensor
 from onnxjit.ir.indexing import gather
@@ -63,7 +63,7 @@ def reduce_in_two_steps(node: Node) -> Tensor | None:
         return None
     (x,) = node.inputs
     lengths = [dims.typical(x.shape[axis]) for axis in kind.axes]
-    if dims.product(lengths) == 0 or widened(x.dtype) != x.dtype:
+    if x.dtype not in (FLOAT32, FLOAT64):
         return None
     if lengths[-1] < 16 or dims.typical(dims.product(lengths)) < _WORTH_SHARING:
         return None

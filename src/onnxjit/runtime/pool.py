@@ -15,8 +15,9 @@ from functools import cache
 
 import numpy as np
 
+from onnxjit.native.emit import compile_module
 from onnxjit.native.function import Function, Module, Variable
-from onnxjit.native.jit import YIELD, Library, compile_module, python_symbols
+from onnxjit.native.jit import YIELD, Library, python_symbols
 from onnxjit.native.target import Target, host_target
 from onnxjit.native.values import I32, I64, PTR, Number, Value
 

@@ -1,0 +1,80 @@
+"""Compiles a module to object code, in parts that the cores work on at once."""
+
+import ctypes
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from typing import Any
+
+import llvmlite.binding as llvm
+from llvmlite.binding import ffi
+
+from onnxjit import debug
+from onnxjit.native.function import Module
+from onnxjit.native.jit import bundle
+from onnxjit.native.target import Target
+
+_LINES_PER_PART = 1500
+
+# Virtual machines hide features that their processor's name implies.
+_IMPLIED_BY_NAME = ("avx512f", "avxvnni", "avx2", "fma", "f16c", "gfni", "bmi2", "sse4a")
+
+
+def compile_module(module: Module, target: Target, threads: int = 1) -> bytes:
+    llvm.initialize_all_targets()
+    llvm.initialize_all_asmprinters()
+    debug.show("llvm", module)
+    parts = sorted(module.parts(_LINES_PER_PART), key=len, reverse=True)
+    if threads == 1 or len(parts) == 1:
+        return bundle([_compile(target, part) for part in parts])
+    with ThreadPoolExecutor(threads) as pool:
+        return bundle(pool.map(partial(_compile, target), parts))
+
+
+def _machine(target: Target) -> Any:
+    features = [f"+{name}" for name in sorted(target.features)]
+    if target.is_x86:
+        features += [f"-{name}" for name in _IMPLIED_BY_NAME if name not in target.features]
+    # The higher levels take a quarter longer, and make these kernels no faster.
+    return llvm.Target.from_triple(target.triple).create_target_machine(
+        target.cpu, ",".join(features), opt=1, reloc="pic", codemodel="small", jit=True
+    )
+
+
+def _compile(target: Target, functions: str) -> bytes:
+    bits = target.vector_bytes * 8
+    attributes = f'"min-legal-vector-width"="{bits}" "prefer-vector-width"="{bits}"'
+    text = f'target triple = "{target.triple}"\n{functions}\nattributes #0 = {{ {attributes} }}'
+    with (
+        _machine(target) as machine,
+        llvm.create_context() as context,
+        llvm.parse_assembly(text, context) as parsed,
+        llvm.create_pipeline_tuning_options(0) as options,
+        llvm.create_pass_builder(machine, options) as builder,
+        llvm.create_new_module_pass_manager() as passes,
+    ):
+        parsed.data_layout = str(machine.target_data)
+        parsed.verify()
+        passes.add_sroa_pass()
+        passes.add_simplify_cfg_pass()
+        passes.run(parsed, builder)
+        if debug.is_on("assembly"):
+            with parsed.clone() as twin:
+                debug.show("assembly", machine.emit_assembly(twin))
+        return _object_code(machine, parsed)
+
+
+def _object_code(machine: Any, parsed: Any) -> bytes:
+    """`machine.emit_object`, without the lock that llvmlite holds round every call.
+
+    LLVM needs no lock here, since each part has a context and a machine of its own.
+    """
+    locked = ffi.lib.LLVMPY_TargetMachineEmitToMemory
+    with ffi.OutputString() as error:
+        code = getattr(locked, "_cfn", locked)(machine, parsed, 1, error)
+        assert code, str(error)
+    try:
+        return ctypes.string_at(
+            ffi.lib.LLVMPY_GetBufferStart(code), ffi.lib.LLVMPY_GetBufferSize(code)
+        )
+    finally:
+        ffi.lib.LLVMPY_DisposeMemoryBuffer(code)

@@ -39,9 +39,10 @@ def schedule_attention(kernel: Attention, machine: Machine) -> Schedule:
     threads = machine.tasks(scores.work + mix.work + stages.work, machine.threads)
     # Each cut of a head packs its keys and values again, so cut only to even out the threads.
     uneven = dims.below(0, heads % threads) * dims.below(heads, 8 * threads)
-    cuts = grouped(larger(smaller(dims.choose(uneven, threads, 1), blocks), 1))
-    prepacked = any(isinstance(gemm.right, Packed) for gemm in gemms)
-    packs = 1 if prepacked else dims.at_most(_FEWEST_PACKED_ROWS, rows)
+    prepacked = [isinstance(gemm.right, Packed) for gemm in gemms]
+    wanted = 8 * threads if all(prepacked) else dims.choose(uneven, threads, 1)
+    cuts = grouped(larger(smaller(wanted, blocks), 1))
+    packs = 1 if any(prepacked) else dims.at_most(_FEWEST_PACKED_ROWS, rows)
 
     def holding(site: Site, task: Task, lines: Span) -> tuple[Site, Span]:
         """A site where the private buffers have these rows of the head, and the rows' numbers."""

@@ -13,6 +13,7 @@ from onnxjit.cpu.site import Site
 from onnxjit.cpu.tiles import Tile
 from onnxjit.ir import dims
 from onnxjit.ir.dims import Dim, ceil_div, grouped, larger, smaller
+from onnxjit.ir.dtypes import widened
 from onnxjit.kernels import scalar
 from onnxjit.kernels.program import Gemm, Store, extent, trips
 from onnxjit.kernels.scalar import Buffer, Choose, Literal, Load, Packed, Scalar
@@ -28,9 +29,8 @@ _WIDEST_BLOCK = 256
 def tile_for(gemm: Gemm, target: Target) -> Tile:
     if isinstance(gemm.right, Packed) and isinstance(gemm.right.layout, Tile):
         return gemm.right.layout
-    return tiles.choose_tile(
-        target, gemm.left.dtype, gemm.right.dtype, gemm.dtype, extent(gemm.column)
-    )
+    left, right = (widened(x.dtype) for x in (gemm.left, gemm.right))
+    return tiles.choose_tile(target, left, right, gemm.dtype, extent(gemm.column))
 
 
 def is_in_memory(left: Scalar, run: Dim) -> bool:

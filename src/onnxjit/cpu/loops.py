@@ -125,6 +125,8 @@ class RowStages:
         self.work = extent(self.row) * dims.total(map(work, self.stages))
 
     def emit(self, site: Site, task: Task, rows: Span) -> None:
+        if not self.stages:
+            return
         site = site.using({x: task.memory(site, at) for x, at in self.offsets.items()})
         with site.f.loop(*rows) as row:
             written: list[Buffer] = [stage.target.buffer for stage in self.stages]

@@ -24,6 +24,8 @@ class Machine:
     threads: int
     finite: bool = True
     """Whether kernels may assume that numbers are finite, provided that they check."""
+    bfloat16: bool = False
+    """Whether products with constant weights may round their operands to bfloat16."""
 
     def tasks(self, work: Dim, units: Dim) -> Dim:
         """How many tasks to cut `units` into, if they hold this much work in all."""

@@ -76,8 +76,8 @@ class Site:
     lanes: int = 1
     mask: Value | None = None
 
-    def at(self, loop: Symbol, index: Value | int) -> Site:
-        if isinstance(index, int):
+    def at(self, loop: Symbol, index: Value | Dim) -> Site:
+        if not isinstance(index, Value):
             return replace(self, renamed={**self.renamed, loop: index})
         return replace(self, indices={**self.indices, loop: index})
 

@@ -8,15 +8,27 @@ from dataclasses import dataclass
 from functools import partial
 from typing import NamedTuple
 
-from onnxjit.cpu.arithmetic import register_kind
+from onnxjit.cpu.arithmetic import from_memory, memory_kind, register_kind
 from onnxjit.cpu.schedule import Span
 from onnxjit.cpu.site import unsigned_quotient
 from onnxjit.ir import dims
 from onnxjit.ir.dims import Dim
-from onnxjit.ir.dtypes import INT8, INT16, INT32, UINT8, DType
+from onnxjit.ir.dtypes import BFLOAT16, FLOAT16, INT8, INT16, INT32, UINT8, DType
 from onnxjit.native.function import Module, Variable
 from onnxjit.native.target import Target
-from onnxjit.native.values import I16, I32, I64, PTR, Kind, Number, Value, matched, multiply_add
+from onnxjit.native.values import (
+    BF16,
+    F32,
+    I16,
+    I32,
+    I64,
+    PTR,
+    Kind,
+    Number,
+    Value,
+    matched,
+    multiply_add,
+)
 
 _UNROLL = 4
 _CHAINS = 8
@@ -55,8 +67,13 @@ class Tile:
 
 
 def choose_tile(target: Target, left: DType, right: DType, sums: DType, columns: Dim) -> Tile:
+    """A 16-bit float on the right stays one. On the left, it asks for bfloat16 multiplications."""
     group = 1
-    if sums != INT32 or not {left, right} <= {INT8, UINT8}:
+    if (left, right) == (BFLOAT16, BFLOAT16) and pair_instruction(target):
+        group = 2
+    elif right == BFLOAT16 or (right == FLOAT16 and target.converts_halves):
+        left = sums
+    elif sums != INT32 or not {left, right} <= {INT8, UINT8}:
         left = right = sums
     elif byte_instruction(target, left, right):
         group = 4
@@ -65,7 +82,7 @@ def choose_tile(target: Target, left: DType, right: DType, sums: DType, columns:
         left, group = INT16, 2
     lanes = target.lanes(sums.itemsize)
     # On ARM a pair's products take a register each.
-    roomy = target.registers == 32 and (group != 2 or target.is_x86)
+    roomy = target.registers == 32 and (left != INT16 or target.is_x86)
     shapes = [(6, 4), (8, 3), (8, 2), (8, 1)] if roomy else [(6, 2), (8, 1)]
     if target.registers == 16 and group == 1 and target.isa != "generic":
         shapes.append((4, 3))
@@ -76,7 +93,7 @@ def choose_tile(target: Target, left: DType, right: DType, sums: DType, columns:
         return -(-dims.typical(columns) // (vectors * lanes)) * per_panel
 
     # LLVM interleaves unrolled steps that take several instructions, and runs out of registers.
-    crowded = group == 2 or target.isa == "generic" or (group == 4 and not target.is_x86)
+    crowded = left == INT16 or target.isa == "generic" or (group == 4 and not target.is_x86)
     return Tile(left, right, sums, group, lanes, *min(shapes, key=time), 1 if crowded else _UNROLL)
 
 
@@ -92,11 +109,24 @@ def byte_instruction(target: Target, left: DType, right: DType) -> str | None:
     return None
 
 
+def pair_instruction(target: Target) -> str | None:
+    """The instruction that adds two bfloat16 products to each float32 lane, if there is one."""
+    if target.isa == "avx512" and "avx512bf16" in target.features:
+        return "llvm.x86.avx512bf16.dpbf16ps.512"
+    return "llvm.aarch64.neon.bfdot.v4f32.v8bf16" if "bf16" in target.features else None
+
+
 def dot(target: Target, total: Value, a: Value, b: Value) -> Value:
     """`total` plus, in each lane, the sum of its group of products."""
     group = a.lanes // total.lanes
     if group == 1:
         return multiply_add(a, b, total)
+    if total.kind.floating:
+        name = pair_instruction(target)
+        assert name is not None
+        return total.function.call_pure(
+            name, F32, total.lanes, total, a.bits_as(BF16), b.bits_as(BF16)
+        )
     dtypes = (INT8 if x.kind.signed else UINT8 for x in (a, b))
     if group == 4 and (name := byte_instruction(target, *dtypes)):
         return total.function.call_pure(name, I32, total.lanes, total, a, b)
@@ -174,9 +204,9 @@ def _define(target: Target, tile: Tile, module: Module, name: str, rows: int) ->
 
     def step(lefts: list[Value], index: Value, offset: int, panel: Value, chain: int) -> None:
         place = panel.moved(offset * tile.step_bytes)
-        columns = [_load_right(tile, place, vector) for vector in range(tile.vectors)]
+        columns = [_load_right(target, tile, place, vector) for vector in range(tile.vectors)]
         for row, left in enumerate(lefts):
-            a = _load_left(tile, left.moved(index * tile.group, register_kind(tile.left)), offset)
+            a = _load_left(tile, left.moved(index * tile.group, memory_kind(tile.left)), offset)
             for vector, b in enumerate(columns):
                 total = totals[chain][row, vector]
                 total.set(dot(target, total.get(), a, b))
@@ -210,14 +240,16 @@ def _define(target: Target, tile: Tile, module: Module, name: str, rows: int) ->
 
 
 def _load_left(tile: Tile, pointer: Value, offset: int) -> Value:
-    f, kind = pointer.function, register_kind(tile.left)
+    f, kind = pointer.function, memory_kind(tile.left)
     pointer = pointer.moved(offset * tile.group, kind)
     if tile.group == 1:
         return f.load(pointer, kind).spread(tile.lanes)
     return f.load(pointer, I32).spread(tile.lanes).bits_as(kind)
 
 
-def _load_right(tile: Tile, pointer: Value, vector: int) -> Value:
-    kind, count = register_kind(tile.right), tile.lanes * tile.group
+def _load_right(target: Target, tile: Tile, pointer: Value, vector: int) -> Value:
+    kind, count = memory_kind(tile.right), tile.lanes * tile.group
     value = pointer.function.load(pointer.moved(vector * count, kind), kind, count)
-    return value.to(I16) if tile.group == 2 else value
+    if tile.group == 1:
+        return from_memory(value, tile.right, target)
+    return value.to(I16) if tile.left == INT16 else value

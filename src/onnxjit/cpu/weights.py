@@ -7,11 +7,11 @@ import numpy as np
 from onnxjit.cpu import nibbles
 from onnxjit.cpu.gemm import tile_for
 from onnxjit.cpu.schedule import Machine
-from onnxjit.cpu.tiles import Tile
+from onnxjit.cpu.tiles import Tile, choose_tile
 from onnxjit.cpu.winograd import method as winograd
 from onnxjit.ir import dims
 from onnxjit.ir.dims import Symbol
-from onnxjit.ir.dtypes import OBJECT, Array
+from onnxjit.ir.dtypes import BFLOAT16, FLOAT32, OBJECT, Array, widened
 from onnxjit.ir.evaluate import on_grid
 from onnxjit.kernels import nests, scalar
 from onnxjit.kernels import program as k
@@ -103,6 +103,7 @@ class Weights:
             return replace(gemm, right=self._store(reading, gemm.column).value)
         tile = tile_for(gemm, self._machine.target)
         fast = winograd.plan_for(gemm, tile) if self._machine.finite else None
+        tile = self._halved(gemm) or tile
         key = right.buffer, right.offset, loops, fast or tile, gemm.scales
         if key not in self._packed:
             whole = np.broadcast_to(contents, (len(contents), *shape))
@@ -112,6 +113,15 @@ class Weights:
         offset = gemm.batch * (buffer.size // len(contents)) if len(contents) > 1 else 0
         scales = gemm.scales and (gemm.scales[0], Literal(gemm.dtype, 1))
         return replace(gemm, right=Packed(buffer.dtype, buffer, offset, (), layout), scales=scales)
+
+    def _halved(self, gemm: k.Gemm) -> Tile | None:
+        """A tile with 16-bit weights, if they are stored so or the user has asked for that."""
+        asked = self._machine.bfloat16 and gemm.dtype == FLOAT32
+        right = BFLOAT16 if asked else gemm.right.dtype
+        if gemm.dtype != FLOAT32 or widened(right) == right:
+            return None
+        left = BFLOAT16 if asked and extent(gemm.run) % 2 == 0 else FLOAT32
+        return choose_tile(self._machine.target, left, right, FLOAT32, extent(gemm.column))
 
     def _pack(
         self, gemm: k.Gemm, weights: Array, layout: Tile | winograd.Plan

@@ -1,6 +1,6 @@
 """Joins kernels: pointwise work into epilogues, stages into rows, and rows between two products.
 
-A kernel only ever moves later, to where its reader is, so it still follows every check it needs.
+A kernel never moves ahead of a check, since it may need that check to have passed.
 """
 
 from collections import Counter
@@ -9,13 +9,16 @@ from dataclasses import replace
 
 from onnxjit.kernels import program as k
 from onnxjit.kernels.epilogues import with_epilogue
-from onnxjit.kernels.rows import as_attention, as_rows
+from onnxjit.kernels.rows import as_attention, as_feed_forward, as_rows, is_row_fold
 from onnxjit.kernels.scalar import Buffer
+
+_FURTHEST_SIBLING = 6
 
 
 def fuse(program: k.Program) -> None:
-    for join in (_join_epilogue, _join_rows, _join_attention):
+    for join in (_join_epilogue, _join_rows, _join_attention, _join_products):
         _sweep(program.steps, _Uses(program), join)
+    _join_siblings(program.steps)
     uses = _Uses(program)
     for step in k.every_step(program.steps):
         if isinstance(step, k.Launch) and isinstance(step.kernel, k.Rows):
@@ -48,7 +51,7 @@ class _Sweep:
         self.consumed: set[k.Step] = set()
 
     def movable_makers(self, step: k.Step) -> list[k.Launch]:
-        """The kernels that feed `step` and have fed nothing else yet, latest first."""
+        """The kernels that feed `step` and have fed nothing else yet."""
         makers = {self.makers[x] for x in step.reads() if x in self.makers} - self.consumed
         order = {buffer: position for position, buffer in enumerate(step.reads())}
         whole = [m for m in makers if all(self.uses.writers[x] == 1 for x in m.writes())]
@@ -119,3 +122,38 @@ def _join_attention(sweep: _Sweep, step: k.Launch) -> k.Launch | None:
             if kernel := as_attention(first.kernel, middle.kernel, step.kernel):
                 return sweep.joined(kernel, first, middle, step)
     return None
+
+
+def _join_products(sweep: _Sweep, step: k.Launch) -> k.Launch | None:
+    for maker in sweep.movable_makers(step):
+        if sweep.uses.private_to(maker, step) and (
+            kernel := as_feed_forward(maker.kernel, step.kernel)
+        ):
+            return sweep.joined(kernel, maker, step)
+    return None
+
+
+def _join_siblings(steps: list[k.Step]) -> None:
+    """Moves a reduction up into a recent kernel that already goes through the same rows."""
+    kept: list[k.Step] = []
+    for step in steps:
+        for body in step.bodies():
+            _join_siblings(body)
+        if not (isinstance(step, k.Launch) and is_row_fold(step.kernel) and _move_up(step, kept)):
+            kept.append(step)
+    steps[:] = kept
+
+
+def _move_up(step: k.Launch, earlier: list[k.Step]) -> bool:
+    reads = set(step.reads())
+    rows = {buffer for buffer in reads if buffer.role != "constant"}
+    for other in earlier[: -_FURTHEST_SIBLING - 1 : -1]:
+        if not isinstance(other, k.Launch):
+            return False
+        related = not rows.isdisjoint([*other.reads(), *other.writes()])
+        if related and (kernel := as_rows(other.kernel, step.kernel)):
+            other.kernel, other.origins = kernel, tuple(dict.fromkeys(other.origins + step.origins))
+            return True
+        if not reads.isdisjoint(other.writes()):
+            return False
+    return False

@@ -12,6 +12,7 @@ _LONGEST_ROW = 16384
 """Longer rows fall out of the cache anyway, and each stage is then better shared among threads."""
 
 _MOST_STAGES = 16
+_CACHED_WEIGHT_BYTES = 320 << 10
 
 
 def as_rows(first: Kernel, second: Kernel) -> Rows | None:
@@ -35,7 +36,11 @@ def as_rows(first: Kernel, second: Kernel) -> Rows | None:
 def _row_count(kernel: Store | Rows) -> Dim | None:
     if isinstance(kernel, Rows):
         return extent(kernel.row)
-    return trips(kernel.loops) if nests.folds_along_rows(kernel) else None
+    return trips(kernel.loops) if is_row_fold(kernel) else None
+
+
+def is_row_fold(kernel: Kernel) -> bool:
+    return isinstance(kernel, Store) and nests.folds_along_rows(kernel)
 
 
 def _work(stage: Store) -> Dim:
@@ -87,6 +92,18 @@ def _stays_in_row(
             if length is None or not (extent(row) == 1 or dims.stride(x.offset, row) == length):
                 return False
     return True
+
+
+def as_feed_forward(first: Kernel, last: Kernel) -> Attention | None:
+    """Two products, with nothing between, whose weights fit the cache together."""
+    if not isinstance(first, Gemm) or not isinstance(last, Gemm):
+        return None
+    weights = [gemm.right.buffer for gemm in (first, last) if isinstance(gemm.right, Load)]
+    if len(weights) < 2 or any(buffer.array is None for buffer in weights):
+        return None
+    if sum(dims.typical(x.size) * x.dtype.itemsize for x in weights) > _CACHED_WEIGHT_BYTES:
+        return None
+    return as_attention(first, Rows(dims.index("r", trips((first.batch, first.row))), ()), last)
 
 
 def as_attention(first: Kernel, middle: Kernel, last: Gemm) -> Attention | None:

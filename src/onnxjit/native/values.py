@@ -42,6 +42,7 @@ BIT = Kind("i1", 1)
 I8, I16, I32, I64 = (Kind(f"i{bits}", bits, signed=True) for bits in (8, 16, 32, 64))
 U8, U16, U32, U64 = (Kind(f"i{bits}", bits) for bits in (8, 16, 32, 64))
 F16, F32, F64 = Kind("half", 16, True), Kind("float", 32, True), Kind("double", 64, True)
+BF16 = Kind("bfloat", 16, True)
 PTR = Kind("ptr", 64)
 
 

@@ -3,6 +3,7 @@
 from onnxjit.ir.graph import Graph
 from onnxjit.passes import algebra, quantised
 from onnxjit.passes.fold import ConstantFolder
+from onnxjit.passes.halves import HalfWidener
 from onnxjit.passes.rewrite import Rule, rewrite
 
 RULES: tuple[Rule, ...] = (
@@ -20,5 +21,6 @@ def optimize(graph: Graph, *, algebraic: bool) -> None:
         rewrite(graph, [quantised.contract_before_dequantising])
     rewrite(graph, [ConstantFolder()])
     if algebraic:
+        rewrite(graph, [HalfWidener()])
         rewrite(graph, RULES)
         rewrite(graph, [ConstantFolder()])

@@ -4,11 +4,15 @@ from collections.abc import Sequence
 
 from onnxjit.errors import ModelError
 from onnxjit.ir import dims
+from onnxjit.ir.composites import sigmoid
 from onnxjit.ir.dims import Shape
+from onnxjit.ir.dtypes import widened
+from onnxjit.ir.elementwise import cast, full
 from onnxjit.ir.graph import Tensor
-from onnxjit.ir.trace import require
-from onnxjit.ir.views import reshape, with_shape
-from onnxjit.ir.windows import convolve, plan_windows, spatial
+from onnxjit.ir.trace import require, static_int
+from onnxjit.ir.views import as_size, concat, narrow, reshape, with_shape
+from onnxjit.ir.windows import Window, convolve, per_axis, plan_windows, spatial
+from onnxjit.ops.arguments import one_of
 from onnxjit.ops.registry import op
 
 Ints = Sequence[int] | None
@@ -26,7 +30,7 @@ def per_channel(values: Tensor, x: Tensor, what: str) -> Tensor:
 
 
 def add_bias(x: Tensor, bias: Tensor | None) -> Tensor:
-    return x if bias is None else x + per_channel(bias, x, "the bias")
+    return x if bias is None else x + per_channel(cast(bias, x.dtype), x, "the bias")
 
 
 def shaped_kernel(weights: Tensor, kernel_shape: Ints) -> tuple[Tensor, Shape]:
@@ -55,3 +59,26 @@ def conv(
     weights, sizes = shaped_kernel(weights, kernel_shape)
     windows = plan_windows(spatial(x), sizes, strides, dilations, pads, auto_pad)
     return add_bias(convolve(x, weights, windows, group), bias)
+
+
+@op("CausalConvWithState")
+def causal_conv_with_state(
+    x: Tensor,
+    weights: Tensor,
+    bias: Tensor | None,
+    past: Tensor | None,
+    *,
+    activation: str = "none",
+    dilation: int = 1,
+) -> tuple[Tensor, Tensor]:
+    one_of("activation", activation, ("none", "silu", "swish"))
+    (batch, channels, length), (groups, _, size) = x.shape, weights.shape
+    kept = as_size((size - 1) * dilation, "the length of the state")
+    state = batch, channels, kept
+    past = full(state, 0, x.dtype) if past is None else with_shape(past, state, "the past state")
+    samples = concat([past, x], 2)
+    windows = [Window(size, 1, per_axis([dilation], 1, "dilation")[0], 0, 0, length)]
+    y = convolve(samples, weights, windows, static_int(groups, "the channels"), widened(x.dtype))
+    y = add_bias(y, bias)
+    y = y if activation == "none" else y * sigmoid(y)
+    return cast(y, x.dtype), narrow(samples, 2, length, kept)

@@ -1,13 +1,20 @@
 """Normalisations."""
 
+from collections.abc import Sequence
+
+from onnxjit.errors import ModelError
+from onnxjit.ir import dims
 from onnxjit.ir.composites import inverse_rms, standardise, widen
 from onnxjit.ir.dtypes import FLOAT64, DType, widened
-from onnxjit.ir.elementwise import cast, sqrt
+from onnxjit.ir.elementwise import apply, cast, equal, sqrt, where
 from onnxjit.ir.graph import Tensor
-from onnxjit.ir.reductions import mean
-from onnxjit.ir.views import expand, reshape, with_shape, wrap_axis
+from onnxjit.ir.reductions import mean, reduce
+from onnxjit.ir.trace import require
+from onnxjit.ir.views import expand, move_axis, reshape, with_shape, wrap_axis
+from onnxjit.ir.windows import plan_windows
 from onnxjit.ops.arguments import dtype_of
 from onnxjit.ops.convolution import per_channel
+from onnxjit.ops.pooling import lp_norm, pool
 from onnxjit.ops.registry import op
 
 
@@ -90,3 +97,68 @@ def batch_normalization(
         stored(variance * momentum + batch_variance * (1 - momentum)),
         *(map(stored, (batch_mean, batch_variance)) if opset < 14 else ()),
     ]
+
+
+def _affine_channels(x: Tensor, scale: Tensor, bias: Tensor, dtype: DType) -> Tensor:
+    return _affine(x, per_channel(scale, x, "the scale"), per_channel(bias, x, "the bias"), dtype)
+
+
+@op("InstanceNormalization")
+def instance_normalization(
+    x: Tensor, scale: Tensor, bias: Tensor, *, epsilon: float = 1e-5
+) -> Tensor:
+    y, _, _ = standardise(widen(x), range(2, x.rank), epsilon)
+    return _affine_channels(y, scale, bias, x.dtype)
+
+
+@op("GroupNormalization")
+def group_normalization(
+    x: Tensor,
+    scale: Tensor,
+    bias: Tensor,
+    *,
+    num_groups: int,
+    epsilon: float = 1e-5,
+    stash_type: int = 1,
+    opset: int = 21,
+) -> Tensor:
+    batch, channels, *extents = x.shape
+    fits = dims.same(channels % num_groups, 0) if num_groups > 0 else 0
+    problem = f"its {{}} channels do not divide into {num_groups} groups."
+    require(fits, problem, channels, fix="feed an input with the model's number of channels.")
+    groups = reshape(x, [batch, num_groups, channels // num_groups, *extents])
+    y, _, _ = standardise(_for_statistics(groups, stash_type), range(2, groups.rank), epsilon)
+    # Before opset 21 each group has one scale and one bias. Since then, each channel does.
+    y = y if opset < 21 else reshape(y, x.shape)
+    return reshape(_affine_channels(y, scale, bias, x.dtype), x.shape)
+
+
+@op("LpNormalization")
+def lp_normalization(x: Tensor, *, axis: int = -1, p: int = 2) -> Tensor:
+    wide = widen(x)
+    norm = lp_norm(wide, p, lambda terms: reduce("add", terms, axis))
+    return cast(where(equal(norm, 0), 0, wide / norm), x.dtype)
+
+
+@op("MeanVarianceNormalization")
+def mean_variance_normalization(
+    x: Tensor, *, axes: Sequence[int] = (0, 2, 3), epsilon: float = 1e-9
+) -> Tensor:
+    wide = widen(x)
+    centred = wide - mean(wide, axes or None)
+    return cast(centred / (sqrt(mean(centred * centred, axes or None)) + epsilon), x.dtype)
+
+
+@op("LRN")
+def local_response_normalization(
+    x: Tensor, *, size: int, alpha: float = 1e-4, beta: float = 0.75, bias: float = 1.0
+) -> Tensor:
+    if size < 1:
+        raise ModelError(f"size is {size}.", "use a size of at least 1.")
+    wide = widen(x)
+    windows = plan_windows(x.shape[1:2], [size], pads=[(size - 1) // 2, size // 2])
+    squares = move_axis(pool("add", move_axis(wide * wide, 1, -1), windows), -1, 1)
+    base = squares * (alpha / size) + bias
+    # Nearly every model has the default exponent, for which two roots are far cheaper.
+    power = sqrt(base) * sqrt(sqrt(base)) if beta == 0.75 else apply("pow", base, beta)
+    return cast(wide / power, x.dtype)

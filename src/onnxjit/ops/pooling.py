@@ -1,17 +1,20 @@
 """Pooling over windows, and over whole images."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 
 from onnxjit.errors import ModelError
 from onnxjit.ir import dims
 from onnxjit.ir.composites import widen
+from onnxjit.ir.dims import Dim
 from onnxjit.ir.dtypes import INT64, DType, extremes, is_float
 from onnxjit.ir.elementwise import apply, cast, equal, full, maximum, sqrt, where
 from onnxjit.ir.graph import Operand, Tensor
+from onnxjit.ir.indexing import checked_indices, scatter, to_dims
 from onnxjit.ir.primitives import Combiner
 from onnxjit.ir.reductions import mean, reduce
-from onnxjit.ir.views import iota, reshape
-from onnxjit.ir.windows import Window, overhang, plan_windows, slide, spatial
+from onnxjit.ir.views import as_size, iota, reshape, unsqueeze, with_shape
+from onnxjit.ir.windows import Window, overhang, per_axis, plan_windows, slide, spatial
 from onnxjit.ops.convolution import Ints
 from onnxjit.ops.registry import op
 
@@ -79,17 +82,27 @@ def average_pool(
         spatial(x), kernel_shape, strides, dilations, pads, auto_pad, ceil_mode=bool(ceil_mode)
     )
     total = pool("add", widen(x), windows)
-    count: Operand = 1
-    for axis, (window, extent) in enumerate(zip(windows, spatial(x))):
-        if count_include_pad:
-            extent += window.before + window.after
-            window = Window(window.size, window.stride, window.dilation, 0, 0, window.count)
-        if window.before == 0 and overhang(window, extent) == 0:
-            count = count * window.size
-        else:
-            inside = maximum(pool("add", full([extent], 1, total.dtype), [window]), 1)
-            count = reshape(inside, [window.count, *[1] * (len(windows) - 1 - axis)]) * count
+    count = full((), 1, total.dtype)
+    for window, extent in zip(windows, spatial(x)):
+        counted = _counted(window, extent, total.dtype, padding=bool(count_include_pad))
+        count = unsqueeze(count, -1) * counted
     return cast(total / count, x.dtype)
+
+
+def _counted(window: Window, extent: Dim, dtype: DType, *, padding: bool) -> Operand:
+    """How many elements an average counts along one axis, at each stop.
+
+    What `ceil_mode` lets stick out beyond the padding does not count, as in PyTorch. For dilated
+    windows, which PyTorch lacks, ONNX's conformance data counts it as more padding.
+    """
+    if padding and window.dilation > 1:
+        return window.size
+    if padding:
+        extent += window.before + window.after
+        window = replace(window, before=0, after=0)
+    if window.before == 0 and overhang(window, extent) == 0:
+        return window.size
+    return maximum(pool("add", full([extent], 1, dtype), [window]), 1)
 
 
 def lp_norm(x: Tensor, p: float, add_up: Callable[[Tensor], Tensor]) -> Tensor:
@@ -134,3 +147,30 @@ def global_max_pool(x: Tensor) -> Tensor:
 @op("GlobalLpPool")
 def global_lp_pool(x: Tensor, *, p: int = 2) -> Tensor:
     return cast(lp_norm(widen(x), p, lambda terms: reduce("add", terms, range(2, x.rank))), x.dtype)
+
+
+@op("MaxUnpool")
+def max_unpool(
+    x: Tensor,
+    indices: Tensor,
+    output_shape: Tensor | None,
+    *,
+    kernel_shape: Sequence[int],
+    pads: Ints = None,
+    strides: Ints = None,
+) -> Tensor:
+    if output_shape is None:
+        rank = len(spatial(x))
+        sizes, steps = (
+            per_axis(kernel_shape, rank, "kernel_shape"),
+            per_axis(strides, rank, "strides"),
+        )
+        pads = per_axis(pads, 2 * rank, "pads", 0)
+        axes = zip(spatial(x), sizes, steps, pads, pads[rank:])
+        shape = (*x.shape[:2], *((n - 1) * step + size - a - b for n, size, step, a, b in axes))
+    else:
+        shape = to_dims(with_shape(output_shape, [x.rank], "the output shape"))
+    shape = tuple(as_size(size, "an output size") for size in shape)
+    length = dims.product(shape)
+    places = checked_indices(with_shape(indices, x.shape, "the indices"), length)
+    return reshape(scatter(full([length], 0, x.dtype), [places], x), shape)

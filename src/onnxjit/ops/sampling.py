@@ -53,8 +53,8 @@ def grid_sample(
     padding_mode: str = "zeros",
 ) -> Tensor:
     mode = mode.removeprefix("bi")
-    one_of(mode, "mode", "linear", "nearest", "cubic")
-    one_of(padding_mode, "padding_mode", "zeros", "border", "reflection")
+    one_of("mode", mode, ("linear", "nearest", "cubic"))
+    one_of("padding_mode", padding_mode, ("zeros", "border", "reflection"))
     extents = spatial(x)
     counts = grid.shape[1 : x.rank - 1]
     grid = widen(with_shape(grid, [x.shape[0], *counts, len(extents)], "the grid"))

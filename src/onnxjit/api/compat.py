@@ -6,10 +6,10 @@ from dataclasses import dataclass
 from enum import IntEnum
 from typing import Any
 
-from onnxjit.api.pipeline import Optimize
+from onnxjit.api.runner import Optimize
 from onnxjit.api.session import load
+from onnxjit.loader.files import Source
 from onnxjit.loader.model import Metadata, ValueInfo
-from onnxjit.loader.read import Source
 
 _CPU = "CPUExecutionProvider"
 

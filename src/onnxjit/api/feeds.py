@@ -5,34 +5,32 @@ from collections.abc import Mapping
 from difflib import get_close_matches
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 
 from onnxjit.errors import InputError
-from onnxjit.ir.dtypes import OBJECT, Array, DType, is_float, is_integer
-from onnxjit.loader.model import GraphSpec, ValueInfo
-from onnxjit.loader.variant import element_type, is_binding
-from onnxjit.ops.values import box
+from onnxjit.ir.dtypes import OBJECT, Array, DType, box, is_float, is_integer, is_narrow
+from onnxjit.loader.interface import Interface, element_type, is_binding
+from onnxjit.loader.model import ValueInfo
 
 
-def prepare(graph: GraphSpec, feeds: Mapping[str, Any]) -> dict[str, Array]:
+def prepare(model: Interface, feeds: Mapping[str, Any]) -> dict[str, Array]:
     """Dense arrays of the declared types, in the model's order. Sequences and maps are boxed."""
     if not isinstance(feeds, Mapping):
         raise InputError(f"the feeds are a {type(feeds).__name__}.", "pass a dict by input name.")
-    declared = {info.name: info for info in graph.inputs}
-    required = [info.name for info in graph.inputs if is_required(graph, info)]
+    declared = {info.name: info for info in model.inputs}
+    required = [info.name for info in model.inputs if is_required(model, info)]
     for name in feeds:
         if name not in declared:
             raise InputError(f"the model has no input {name!r}.", suggest(name, required))
     if missing := [name for name in required if feeds.get(name) is None]:
         wanted = ", ".join(f"{name!r} as {describe(declared[name])}" for name in missing)
         raise InputError(f"required inputs are missing: {missing}.", f"feed {wanted}.")
-    fed = (info for info in graph.inputs if feeds.get(info.name) is not None)
+    fed = (info for info in model.inputs if feeds.get(info.name) is not None)
     return {info.name: _convert(info.content, feeds[info.name]) for info in fed}
 
 
-def is_required(graph: GraphSpec, info: ValueInfo) -> bool:
-    return info.kind != "optional" and info.name not in graph.initializers
+def is_required(model: Interface, info: ValueInfo) -> bool:
+    return info.kind != "optional" and info.name not in model.defaults
 
 
 def suggest(name: object, known: list[str]) -> str:
@@ -82,13 +80,22 @@ def _typed(name: str, value: Any, dtype: DType) -> Array:
                 f"input {name!r} is {array.dtype.name}, but the model takes {dtype.name}.", fix
             )
         if is_integer(dtype):
-            limits = ml_dtypes.iinfo(dtype)  # type: ignore[no-untyped-call]
+            limits = _integer_limits(dtype)
             low, high = int(array.min()), int(array.max())
             if low < limits.min or high > limits.max:
                 spread = f"values from {low} to {high}, which do not fit {dtype.name}"
                 raise InputError(f"input {name!r} has {spread}.", fix)
     # Generated code knows a type by the identity of its object, which the view makes sure of.
     return np.require(array, dtype, ["C", "A", "E"]).view(dtype)
+
+
+def _integer_limits(dtype: DType) -> Any:
+    if not is_narrow(dtype):
+        return np.iinfo(dtype)
+    import ml_dtypes
+
+    iinfo: Any = ml_dtypes.iinfo
+    return iinfo(dtype)
 
 
 def _strings(name: str, array: Array) -> Array:
@@ -123,12 +130,12 @@ def _shaped(info: ValueInfo, array: Array) -> Array:
 
 
 def named_sizes(
-    graph: GraphSpec, shapes: Mapping[str, tuple[int, ...]]
+    model: Interface, shapes: Mapping[str, tuple[int, ...]]
 ) -> tuple[dict[str, int], InputError | None]:
     """The size of each named dimension, and the error to raise if a name has two sizes."""
     first: dict[str, tuple[int, str]] = {}
     conflict = None
-    for info in graph.inputs:
+    for info in model.inputs:
         for name, size in zip(info.content.shape or (), shapes.get(info.name, ())):
             if not is_binding(name):
                 continue

@@ -1,11 +1,11 @@
 """Takes a tensor graph through the levels of the compiler, to something that runs."""
 
 from collections.abc import Mapping
-from typing import Literal, Protocol
 
 import numpy as np
 
 from onnxjit import debug
+from onnxjit.api.runner import Optimize, Runner
 from onnxjit.cpu.compile import compile_program
 from onnxjit.cpu.schedule import Machine
 from onnxjit.ir import evaluate
@@ -18,17 +18,6 @@ from onnxjit.kernels.text import Printer
 from onnxjit.native.target import host_target
 from onnxjit.passes.optimize import optimize as simplify
 from onnxjit.runtime.executable import Executable
-
-Optimize = Literal["none", "basic", "all"]
-
-
-class Runner(Protocol):
-    @property
-    def checks_feeds(self) -> bool:
-        """Whether `run` may be given feeds that have not been prepared."""
-
-    def run(self, feeds: Mapping[str, Array]) -> list[Array] | None:
-        """The graph's results, or None unless the feeds are exactly the arrays that it takes."""
 
 
 class Interpreted:

@@ -1,25 +1,24 @@
 """A loaded model, ready to run."""
 
-from collections import Counter
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from functools import partial
-from typing import Any, get_args
+from typing import TYPE_CHECKING, Any, get_args
 
-from onnxjit.api import pipeline
+from onnxjit.api.builder import Builder
 from onnxjit.api.feeds import describe, is_required, named_sizes, prepare, suggest
-from onnxjit.api.pipeline import Optimize, Runner
-from onnxjit.api.profile import Profile, profile
+from onnxjit.api.runner import Optimize, Runner
 from onnxjit.api.variants import Compiled, Variants
 from onnxjit.errors import InputError, OptionError, RunError, SequenceError
 from onnxjit.ir.dtypes import Array
 from onnxjit.ir.primitives import GuardFailed
+from onnxjit.loader.files import Source
+from onnxjit.loader.interface import NeedsFeeds, Variant, assemble
 from onnxjit.loader.model import Metadata, ValueInfo
-from onnxjit.loader.read import Source, read_model
-from onnxjit.loader.support import check_supported
-from onnxjit.loader.variant import NeedsFeeds, Variant, assemble
 from onnxjit.runtime.cores import usable_cores
 from onnxjit.runtime.executable import Executable
+
+if TYPE_CHECKING:
+    from onnxjit.api.profile import Profile
 
 
 def load(
@@ -67,18 +66,15 @@ class Session:
     metadata: Metadata
 
     def __init__(self, source: Source, threads: int, optimize: Optimize, check_dims: bool) -> None:
-        self._model = model = read_model(source)
-        check_supported(model)
-        graph = model.graph
-        self.inputs = tuple(i for i in graph.inputs if i.name not in graph.initializers)
-        self.defaulted_inputs = tuple(i for i in graph.inputs if i.name in graph.initializers)
-        self.outputs, self.metadata = graph.outputs, model.metadata
+        builder = Builder(source, {"optimize": optimize, "threads": threads})
+        self._model = model = builder.interface
+        self.inputs = tuple(info for info in model.inputs if info.name not in model.defaults)
+        self.defaulted_inputs = tuple(info for info in model.inputs if info.name in model.defaults)
+        self.outputs, self.metadata = model.outputs, model.metadata
         self.threads, self.optimize = threads, optimize
         self._check_dims = check_dims
-        self._output_names = tuple(info.name for info in graph.outputs)
-        self._variants = Variants(
-            model, partial(pipeline.build, optimize=optimize, threads=threads)
-        )
+        self._output_names = tuple(info.name for info in model.outputs)
+        self._variants = Variants(builder.build)
         self._positions = {name: i for i, name in enumerate(self._output_names)}
         self._direct: Compiled | None = None
         self._last_run: Runner | dict[str, tuple[int, ...]] = {}
@@ -86,7 +82,7 @@ class Session:
 
     def _compile_ahead(self) -> None:
         """Compiles the usual variant now, unless it takes a first feed to tell which that is."""
-        required = [info for info in self.inputs if is_required(self._model.graph, info)]
+        required = [info for info in self.inputs if is_required(self._model, info)]
         ranks = tuple((i.name, len(i.shape)) for i in required if i.shape is not None)
         if len(ranks) == len(self.inputs):
             with suppress(NeedsFeeds, SequenceError):
@@ -118,9 +114,11 @@ class Session:
                 return results if outputs is None else [results[positions[n]] for n in outputs]
         return self._prepare_and_run(feeds, outputs)
 
-    def profile(self, feeds: Mapping[str, Any], runs: int = 20) -> Profile:
+    def profile(self, feeds: Mapping[str, Any], runs: int = 20) -> "Profile":
         """Each kernel's median time over `runs` runs, and its share of the machine's limits."""
-        arrays = prepare(self._model.graph, feeds)
+        from onnxjit.api.profile import profile
+
+        arrays = prepare(self._model, feeds)
         compiled, _ = self._variants.run(arrays, self._output_names, tied=self._are_tied(arrays))
         if not isinstance(compiled.runner, Executable):
             raise OptionError("this session has no kernels.", "load the model with optimize='all'.")
@@ -128,7 +126,7 @@ class Session:
 
     def _are_tied(self, arrays: Mapping[str, Array]) -> bool:
         """Whether dimensions of one name have one size. If they must, and do not, this raises."""
-        _, conflict = named_sizes(self._model.graph, _shapes(arrays))
+        _, conflict = named_sizes(self._model, _shapes(arrays))
         if conflict and self._check_dims:
             raise conflict
         return conflict is None
@@ -136,7 +134,7 @@ class Session:
     def _prepare_and_run(
         self, feeds: Mapping[str, Any], outputs: Sequence[str] | None
     ) -> list[Any]:
-        arrays = prepare(self._model.graph, feeds)
+        arrays = prepare(self._model, feeds)
         computed = self._computed_for(outputs)
         compiled, results = self._variants.run(arrays, computed, tied=self._are_tied(arrays))
         self._last_run = _shapes(arrays)
@@ -148,9 +146,7 @@ class Session:
             raise InputError("outputs is one string.", f"pass a list: [{outputs!r}].")
         if outputs is None or set(outputs) <= set(self._output_names):
             return self._output_names
-        graph = self._model.graph
-        made = (name for node in graph.nodes for name in node.outputs if name)
-        known = [*self._output_names, *made, *graph.initializers, *(i.name for i in graph.inputs)]
+        known = self._model.names
         for name in set(outputs).difference(known):
             raise InputError(f"the model has no value {name!r}.", suggest(name, known))
         return tuple(outputs)
@@ -173,9 +169,9 @@ class Session:
 
     def resolve_dims(self, feeds: Mapping[str, Any]) -> dict[str, int]:
         """The size that these feeds give each named dimension, without running."""
-        arrays = prepare(self._model.graph, feeds)
+        arrays = prepare(self._model, feeds)
         self._are_tied(arrays)
-        return named_sizes(self._model.graph, _shapes(arrays))[0]
+        return named_sizes(self._model, _shapes(arrays))[0]
 
     @property
     def dynamic_dims(self) -> dict[str, int]:
@@ -183,19 +179,17 @@ class Session:
         last = self._last_run
         shapes = last.last_shapes() if isinstance(last, Executable) else last
         assert isinstance(shapes, dict)
-        return named_sizes(self._model.graph, shapes)[0]
+        return named_sizes(self._model, shapes)[0]
 
     def summary(self) -> str:
         """The model's inputs, outputs, operators and size, for reading."""
-        graph = self._model.graph
-        operators = Counter(node.op_type for node in graph.walk())
-        weights = sum(array.nbytes for array in graph.initializers.values())
+        counts = self._model.node_counts
         return "\n".join(
             [
                 *(f"input   {info.name}: {describe(info)}" for info in self.inputs),
                 *(f"output  {info.name}: {describe(info)}" for info in self.outputs),
-                "nodes   " + ", ".join(f"{n} {name}" for name, n in operators.most_common()),
-                f"weights {weights / 1e6:.2f} MB",
+                "nodes   " + ", ".join(f"{n} {name}" for name, n in counts.items()),
+                f"weights {self._model.weight_bytes / 1e6:.2f} MB",
                 f"runs    with optimize={self.optimize!r} and threads={self.threads}",
             ]
         )

@@ -5,14 +5,11 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
-from onnxjit.api.pipeline import Runner
+from onnxjit.api.runner import Runner
 from onnxjit.errors import UnsupportedError
 from onnxjit.ir.dtypes import OBJECT, Array
-from onnxjit.ir.graph import Graph
-from onnxjit.ir.primitives import FINITE, GuardFailed
-from onnxjit.ir.trace import USUAL
-from onnxjit.loader.model import Model
-from onnxjit.loader.variant import Axis, NeedsFeeds, Variant, assemble, trace_variant
+from onnxjit.ir.primitives import FINITE, USUAL, GuardFailed
+from onnxjit.loader.interface import Axis, Forms, NeedsFeeds, Variant, assemble
 
 MOST_VARIANTS = 32
 """How many compiled variants a session keeps. The one unused for longest goes first."""
@@ -25,7 +22,7 @@ LARGEST_COMPILED_INPUT = 4096
 class Compiled:
     variant: Variant
     runner: Runner
-    forms: tuple[str | int, ...]
+    forms: Forms
     gives_only_tensors: bool
 
     @property
@@ -45,24 +42,19 @@ class Compiled:
 
 
 class Variants:
-    def __init__(self, model: Model, build: Callable[[Graph, frozenset[str]], Runner]) -> None:
-        self._model = model
+    def __init__(self, build: Callable[[Variant], tuple[Runner, Forms]]) -> None:
         self._build = build
         self._compiled: dict[Variant, Compiled] = {}
         self._needed_values: set[str] = set()
         self._needed_axes: set[Axis] = set()
-        self._warned: set[str] = set()
         self._lock = threading.Lock()
 
     def get(self, variant: Variant) -> Compiled:
         with self._lock:
             compiled = self._compiled.pop(variant, None)
             if compiled is None:
-                traced = trace_variant(self._model, variant, self._warned)
-                plain = all(form == "tensor" for form in traced.forms)
-                compiled = Compiled(
-                    variant, self._build(traced.graph, variant.refuted), traced.forms, plain
-                )
+                runner, forms = self._build(variant)
+                compiled = Compiled(variant, runner, forms, all(form == "tensor" for form in forms))
             self._compiled[variant] = compiled
             if len(self._compiled) > MOST_VARIANTS:
                 del self._compiled[next(iter(self._compiled))]

@@ -1,7 +1,6 @@
 """The function that runs a program's steps in order. It is false if Python raised an error."""
 
 from dataclasses import dataclass
-from functools import partial
 
 from onnxjit.cpu.frame import Frame, ask, byte_count, fail_if, reserve, word
 from onnxjit.cpu.launch import Launchers
@@ -15,7 +14,7 @@ from onnxjit.native.jit import clock
 from onnxjit.native.target import Target
 from onnxjit.native.values import BIT, I64, PTR, U8, Value
 from onnxjit.runtime import image as layout
-from onnxjit.runtime.image import HostCall, Place
+from onnxjit.runtime.image import Failure, HostCall, Place
 
 _TICKS_PER_POLL = 1 << 26
 """A loop lets Python handle Ctrl-C this often: 20 ms on a 3 GHz clock, and 3 s on one of 24 MHz."""
@@ -76,7 +75,7 @@ class Driver:
                 assert isinstance(check, p.Check | p.Guard)
                 self._know(node.symbols())
                 with f.when(~site.condition(check.condition)):
-                    ask(frame, self.layout.request(partial(check.failure, node=node.origin)))
+                    ask(frame, self.layout.request(Failure(check, node.origin)))
             case k.Read(source, symbols):
                 for position, symbol in enumerate(symbols):
                     value = f.load(reader.pointer(source).moved(position, I64), I64)
@@ -93,7 +92,8 @@ class Driver:
                     )
                     for buffers, tensors in ((inputs, node.inputs), (outputs, node.outputs))
                 )
-                ask(frame, self.layout.request(HostCall(node, *places)))
+                assert isinstance(node.primitive, p.Host)
+                ask(frame, self.layout.request(HostCall(node.primitive, node.origin, *places)))
             case k.Move(source, target):
                 a, b = (word(frame, self.layout.slot(buffer)) for buffer in (source, target))
                 old = f.load(b, I64, 2)
@@ -125,7 +125,7 @@ class Driver:
         f, frame, position = site.f, reader.frame, site.dim(step.position)
         for symbol, size in step.steady.items():
             with f.when((position > 0) & site.dim(symbol).differs(site.dim(size))):
-                ask(frame, self.layout.request(partial(p.uneven_rows, node=step.origin)))
+                ask(frame, self.layout.request(Failure(p.UNEVEN_ROWS, step.origin)))
             reader.assign(symbol, site.dim(size))
         row = byte_count(f, list(map(site.dim, step.shape)), step.source.dtype.itemsize)
         reserve(frame, self.layout.slot(step.target), row * (position + 1), layout.GROW_KEEPING)

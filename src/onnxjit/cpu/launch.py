@@ -1,7 +1,6 @@
 """Compiles each distinct kernel once, with a function that readies its memory and starts it."""
 
 from dataclasses import dataclass
-from functools import partial
 
 from onnxjit.cpu import loops, nibbles
 from onnxjit.cpu.attention import schedule_attention
@@ -25,7 +24,7 @@ from onnxjit.native.jit import clock
 from onnxjit.native.values import BIT, I32, I64, PTR, Kind, Value
 from onnxjit.runtime import image as layout
 from onnxjit.runtime.image import LaunchInfo
-from onnxjit.runtime.pool import SHARE
+from onnxjit.runtime.workers import SHARE
 
 
 def _method(gemm: k.Gemm, machine: Machine, scratch: Scratch) -> Method:
@@ -159,5 +158,5 @@ class Launchers:
             alarm = word(frame, layout.NOT_FINITE)
             with f.when(f.load(alarm, I64).differs(0)):
                 f.store(f.constant(0), alarm)
-                ask(frame, self._frame.request(partial(Guard(0, FINITE).failure, node="")))
+                ask(frame, self._frame.request(layout.Failure(Guard(0, FINITE), "")))
         f.ret(1)

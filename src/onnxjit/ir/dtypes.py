@@ -1,8 +1,7 @@
 """Element types. They are NumPy's, with ml_dtypes for the floats and integers that NumPy lacks."""
 
-from typing import Any, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias
 
-import ml_dtypes
 import numpy as np
 from numpy.typing import NDArray
 
@@ -19,11 +18,28 @@ UINT16: DType = np.dtype(np.uint16)
 UINT32: DType = np.dtype(np.uint32)
 UINT64: DType = np.dtype(np.uint64)
 FLOAT16: DType = np.dtype(np.float16)
-BFLOAT16: DType = np.dtype(ml_dtypes.bfloat16)
+BFLOAT16: DType
 FLOAT32: DType = np.dtype(np.float32)
 FLOAT64: DType = np.dtype(np.float64)
 OBJECT: DType = np.dtype(object)
 """Strings, and other Python values. Generated code sees each as an interned 64-bit handle."""
+
+
+def dtype_named(name: str) -> DType:
+    """ml_dtypes is imported only for its own types, which can take longer than a cached load."""
+    if name in np.sctypeDict:
+        return np.dtype(name)
+    import ml_dtypes
+
+    return np.dtype(getattr(ml_dtypes, name))
+
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> DType:
+        if name != "BFLOAT16":
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        return dtype_named("bfloat16")
 
 
 def is_float(dtype: DType) -> bool:
@@ -44,7 +60,7 @@ def is_narrow(dtype: DType) -> bool:
 
 def widened(dtype: DType) -> DType:
     """The type in which arithmetic on `dtype` is carried out."""
-    return FLOAT32 if dtype in (FLOAT16, BFLOAT16) else dtype
+    return FLOAT32 if dtype.type.__name__ in ("float16", "bfloat16") else dtype
 
 
 def extremes(dtype: DType) -> tuple[float, float]:
@@ -55,3 +71,10 @@ def extremes(dtype: DType) -> tuple[float, float]:
         return False, True
     limits = np.iinfo(dtype)
     return int(limits.min), int(limits.max)
+
+
+def box(content: Any) -> Array:
+    """A scalar array that holds `content`, for a `Boxed` handle. `.item()` takes it out."""
+    array = np.empty((), OBJECT)
+    array[()] = content
+    return array

@@ -103,7 +103,7 @@ class Evaluator:
         for position, stack in enumerate(stacks):
             rows = [trip[position] for trip in trips]
             if len({row.shape for row in rows}) > 1:
-                raise p.uneven_rows(self.sizes, node.origin)
+                raise p.UNEVEN_ROWS.failure(self.sizes, node.origin)
             if rows:
                 self.bind(loop.symbols, stack.shape[1:], rows[0].shape)
             empty = np.empty((0, *concrete(stack.shape[1:], self.sizes)), stack.dtype)

@@ -220,6 +220,9 @@ class Check(Effect):
         return self.error(self.problem.format(*shown), self.fix, node)
 
 
+USUAL = "usual sizes"
+"""The name that all of `assume`'s guesses share: when one fails, none is made any more."""
+
 FINITE = "finite numbers"
 """What a kernel assumes when its shortcut would let an infinity or a NaN spread."""
 
@@ -302,7 +305,10 @@ def subgraphs(primitive: Primitive) -> tuple[Graph, ...]:
     return (primitive.body,) if isinstance(primitive, Loop) else ()
 
 
-def uneven_rows(sizes: Mapping[Symbol, Dim], node: str) -> RunError:
-    """What a loop raises when it cannot stack its rows."""
-    fix = "give each scan output the same shape on every trip, or collect them in a sequence."
-    return RunError("a scan output changed its shape between trips.", fix, node)
+UNEVEN_ROWS = Check(
+    0,
+    "a scan output changed its shape between trips.",
+    (),
+    "give each scan output the same shape on every trip, or collect them in a sequence.",
+)
+"""What a loop raises when it cannot stack its rows."""

@@ -24,9 +24,6 @@ SMALL = 64
 
 _LONGEST_SIZE = 120
 
-USUAL = "usual sizes"
-"""The name that all of `assume`'s guesses share: when one fails, none is made any more."""
-
 
 @dataclass
 class Trace:
@@ -172,9 +169,9 @@ def assume(condition: Dim) -> bool:
     trace = current()
     if is_stated(condition):
         return True
-    if condition == 0 or USUAL in trace.refuted:
+    if condition == 0 or p.USUAL in trace.refuted:
         return False
-    _state(p.Guard(condition, USUAL))
+    _state(p.Guard(condition, p.USUAL))
     return True
 
 

@@ -2,13 +2,13 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 import onnx
 
 from onnxjit.errors import ModelError
 from onnxjit.ir.dtypes import Array
+from onnxjit.loader.files import Files
 from onnxjit.loader.model import (
     FunctionSpec,
     GraphSpec,
@@ -60,9 +60,7 @@ def _value_info(name: str, declared: onnx.TypeProto) -> ValueInfo:
 
 @dataclass(frozen=True)
 class Decoder:
-    """`path` is the model's file, if it has one, beside which external data lies."""
-
-    path: Path | None = None
+    files: Files
 
     def model(self, proto: onnx.ModelProto) -> Model:
         graph = self.graph(proto.graph)
@@ -95,8 +93,10 @@ class Decoder:
         return FunctionSpec(graph, defaults, opsets_of(proto.opset_import))
 
     def graph(self, proto: onnx.GraphProto) -> GraphSpec:
-        initializers = {t.name: read_tensor(t, self.path) for t in proto.initializer}
-        initializers |= {t.values.name: read_sparse(t, self.path) for t in proto.sparse_initializer}
+        initializers = {t.name: read_tensor(t, self.files) for t in proto.initializer}
+        initializers |= {
+            t.values.name: read_sparse(t, self.files) for t in proto.sparse_initializer
+        }
         inputs, outputs = (
             [_value_info(value.name, value.type) for value in values]
             for values in (proto.input, proto.output)
@@ -124,9 +124,9 @@ class Decoder:
             case bytes():
                 return value.decode(errors="surrogateescape")
             case onnx.TensorProto():
-                return read_tensor(value, self.path)
+                return read_tensor(value, self.files)
             case onnx.SparseTensorProto():
-                return read_sparse(value, self.path)
+                return read_sparse(value, self.files)
             case onnx.GraphProto():
                 return self.graph(value)
             case onnx.TypeProto():

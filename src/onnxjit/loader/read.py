@@ -1,18 +1,13 @@
 """Reads a model from wherever the user has it, and says what a file is when it is not ONNX."""
 
-import os
-from pathlib import Path
-from typing import TypeAlias
-
 import onnx
 import onnx.version_converter
 from google.protobuf.message import DecodeError
 
-from onnxjit.errors import ModelError, OptionError, UnsupportedError
+from onnxjit.errors import ModelError, UnsupportedError
 from onnxjit.loader.decode import Decoder, opsets_of
+from onnxjit.loader.files import Files, Source
 from onnxjit.loader.model import Model
-
-Source: TypeAlias = str | os.PathLike[str] | bytes | bytearray | memoryview | onnx.ModelProto
 
 OLDEST_OPSET = 7
 
@@ -27,22 +22,13 @@ _LOOKALIKES = [
 
 
 def read_model(source: Source) -> Model:
-    path = None
-    if isinstance(source, onnx.ModelProto):
-        proto = source
-    elif isinstance(source, bytes | bytearray | memoryview):
-        proto = _parse(bytes(source), "the data")
-    elif isinstance(source, str | os.PathLike):
-        path = Path(source).absolute()
-        try:
-            proto = _parse(path.read_bytes(), repr(str(path)))
-        except OSError as error:
-            problem = f"cannot read {str(path)!r}: {error.strerror}."
-            raise ModelError(problem, "give the path of an .onnx file.") from error
-    else:
-        problem = f"the model is a {type(source).__name__}."
-        raise OptionError(problem, "pass a path, bytes or an onnx.ModelProto.")
-    return Decoder(path).model(_upgraded(proto))
+    return read_files(Files(source))
+
+
+def read_files(files: Files) -> Model:
+    name = repr(str(files.path)) if files.path else "the data"
+    proto = _parse(files.main(), name) if files.proto is None else files.proto
+    return Decoder(files).model(_upgraded(proto))
 
 
 def _parse(data: bytes, name: str) -> onnx.ModelProto:

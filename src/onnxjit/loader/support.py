@@ -11,6 +11,8 @@ import onnx
 from onnxjit.errors import UnsupportedError
 from onnxjit.ir.graph import Tensor
 from onnxjit.loader.decode import Decoder
+from onnxjit.loader.files import Files
+from onnxjit.loader.interface import Interface
 from onnxjit.loader.model import FunctionSpec, GraphSpec, Model, NodeSpec
 from onnxjit.ops.registry import find
 from onnxjit.ops.values import Value
@@ -57,7 +59,7 @@ def standard_function(
     if not body:
         problem = "ONNX defines no body for these attributes and input types."
         raise UnsupportedError(problem, "check them against the operator's specification.")
-    decoder = Decoder()
+    decoder = Decoder(Files(b""))
     defaults = {
         name: decoder.attribute(attribute.default_value)
         for name, attribute in schema.attributes.items()
@@ -102,3 +104,28 @@ def check_supported(model: Model) -> None:
             f"\n  {gap}: {count} node{'s' * (count > 1)}" for gap, count in gaps.items()
         )
         raise UnsupportedError(f"the model uses operators that onnxjit lacks:{lines}", _FIX)
+
+
+def interface_of(model: Model) -> Interface:
+    graph = model.graph
+    scopes = [(graph, model.opsets)]
+    scopes += [(f.graph, {**model.opsets, **f.opsets}) for f in model.functions.values()]
+    uses = {
+        (node.domain, node.op_type, opset_for(node, opsets))
+        for body, opsets in scopes
+        for node in body.walk()
+        if (node.domain, node.op_type, node.overload) not in model.functions
+    }
+    made = (name for node in graph.nodes for name in node.outputs if name)
+    declared = (info.name for info in (*graph.outputs, *graph.inputs))
+    return Interface(
+        inputs=graph.inputs,
+        outputs=graph.outputs,
+        defaults=frozenset(info.name for info in graph.inputs if info.name in graph.initializers),
+        metadata=model.metadata,
+        names=list(dict.fromkeys([*declared, *made, *graph.initializers])),
+        node_counts=dict(Counter(node.op_type for node in graph.walk()).most_common()),
+        weight_bytes=sum(array.nbytes for array in graph.initializers.values()),
+        operators=frozenset(use[:2] for use in uses),
+        expands=any(find(*use) is None for use in uses),
+    )

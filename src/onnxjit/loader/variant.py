@@ -3,72 +3,26 @@
 Nearly every model has a single variant, which serves all sizes.
 """
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
-from onnxjit.errors import ModelError, OnnxJitError
+from onnxjit.errors import OnnxJitError
 from onnxjit.ir import control, trace
 from onnxjit.ir.dims import Dim, Symbol
-from onnxjit.ir.dtypes import OBJECT, Array
+from onnxjit.ir.dtypes import OBJECT
 from onnxjit.ir.graph import Graph, Tensor
+from onnxjit.loader.interface import Axis, Forms, NeedsFeeds, Variant, element_type, is_binding
 from onnxjit.loader.interpret import Scope
-from onnxjit.loader.model import Model, ValueInfo
+from onnxjit.loader.model import Model
 from onnxjit.ops.values import Boxed, TensorList, Value
-
-Axis = tuple[str, int]
-"""An input's name, and one of its axes."""
-
-
-@dataclass(frozen=True)
-class Variant:
-    outputs: tuple[str, ...]
-    inputs: tuple[tuple[str, int | None], ...]
-    """Those that are fed, each with its rank. For a sequence that is the rank of its tensors."""
-    values: tuple[tuple[str, tuple[int, ...], bytes], ...] = ()
-    """Inputs that are compiled in, with their shapes and contents."""
-    sizes: tuple[tuple[Axis, int], ...] = ()
-    tied: bool = True
-    """Whether dimensions of one name have one size."""
-    refuted: frozenset[str] = frozenset()
-
-
-class NeedsFeeds(Exception):
-    """Tracing needs the values of `inputs`, or the sizes of `axes`, in order to work out `what`."""
-
-    def __init__(self, inputs: set[str], axes: set[Axis], what: str, node: str) -> None:
-        self.inputs, self.axes, self.what, self.node = inputs, axes, what, node
 
 
 @dataclass(frozen=True)
 class Traced:
-    """`forms` has an entry for each output: its kind, or the length of a list of tensors."""
-
     graph: Graph
-    forms: tuple[str | int, ...]
-
-
-def assemble(forms: Sequence[str | int], results: Sequence[Array]) -> list[Any]:
-    """A graph's results as the model's outputs."""
-    remaining = iter(results)
-
-    def output(form: str | int) -> Any:
-        if isinstance(form, int):
-            return [next(remaining) for _ in range(form)]
-        if form == "boxed":
-            content = next(remaining).item()
-            fresh = (item.copy() for item in content)
-            return list(fresh) if isinstance(content, list) else dict(content)
-        return next(remaining) if form == "tensor" else None
-
-    return [output(form) for form in forms]
-
-
-def is_binding(size: int | str | None) -> bool:
-    """Whether a declared size is a name that ties dimensions together, as "?" does not."""
-    return isinstance(size, str) and size.isidentifier()
+    forms: Forms
 
 
 def trace_variant(model: Model, variant: Variant, warned: set[str]) -> Traced:
@@ -78,8 +32,9 @@ def trace_variant(model: Model, variant: Variant, warned: set[str]) -> Traced:
         try:
             outputs = Scope(model, model.opsets).run(model.graph, inputs, variant.outputs)
         except trace.NeedsValue as needs:
-            needed = {axis for symbol in needs.symbols for axis in axes.get(symbol, ())}
-            raise NeedsFeeds(needs.inputs & set(inputs), needed, needs.what, needs.node) from None
+            needed = frozenset(axis for symbol in needs.symbols for axis in axes.get(symbol, ()))
+            fed = frozenset(needs.inputs & set(inputs))
+            raise NeedsFeeds(fed, needed, needs.what, needs.node) from None
         except OnnxJitError as error:
             if not trace.current().guessed:
                 raise
@@ -130,9 +85,3 @@ def _inputs(
             declared = info.shape or [None] * (ranks[name] or 0)
             sizes = tuple(size((name, axis), entry) for axis, entry in enumerate(declared))
             yield name, trace.parameter(name, element_type(info), sizes)
-
-
-def element_type(info: ValueInfo) -> np.dtype[Any]:
-    if info.dtype is None:
-        raise ModelError(f"the input {info.name!r} has no element type.", "export the model again.")
-    return info.dtype

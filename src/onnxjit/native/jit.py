@@ -6,13 +6,15 @@ import itertools
 import sys
 from collections.abc import Iterable, Iterator, Mapping
 from functools import cache
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import llvmlite.binding as llvm
 
-from onnxjit.native.function import Function
 from onnxjit.native.target import Target
-from onnxjit.native.values import I64, Value
+
+if TYPE_CHECKING:  # Loading code must not wait for the modules that write it.
+    from onnxjit.native.function import Function
+    from onnxjit.native.values import Value
 
 _library_numbers = itertools.count()
 
@@ -59,8 +61,10 @@ class Library:
         return address
 
 
-def clock(f: Function, target: Target) -> Value:
+def clock(f: "Function", target: Target) -> "Value":
     """A count of ticks, which come at a steady rate."""
+    from onnxjit.native.values import I64
+
     return f.call(f"llvm.read{'cycle' if target.is_x86 else 'steady'}counter", I64)
 
 

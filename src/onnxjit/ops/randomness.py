@@ -13,6 +13,7 @@ from onnxjit.ir.dims import Dim
 from onnxjit.ir.dtypes import BOOL, FLOAT32, FLOAT64, INT32, UINT64, DType, is_float
 from onnxjit.ir.elementwise import apply, cast, exp, full, log, sqrt, where
 from onnxjit.ir.graph import Tensor
+from onnxjit.ir.hosts import RandomKeys
 from onnxjit.ir.indexing import holds
 from onnxjit.ir.reductions import reduce, scan
 from onnxjit.ir.trace import constant, known, require
@@ -24,8 +25,8 @@ from onnxjit.ops.registry import op
 
 def _random_bits(shape: Sequence[Dim], seed: float | None) -> Tensor:
     """SplitMix64, whose n-th output needs none of those before it."""
-    stream = np.random.default_rng(None if seed is None else int(np.float64(seed).view(UINT64)))
-    (key,) = host(lambda: stream.integers(2**64, dtype=UINT64), [], (UINT64, ()))
+    keys = RandomKeys(None if seed is None else int(np.float64(seed).view(UINT64)))
+    (key,) = host(keys, [], (UINT64, ()))
     shape = [as_size(size, "a size") for size in shape]
     counter = cast(reshape(iota([dims.product(shape)], lambda i: i), shape), UINT64)
     bits = counter * 0x9E3779B97F4A7C15 + key

@@ -4,10 +4,8 @@ from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
-import numpy as np
-
 from onnxjit.ir.dims import Dim
-from onnxjit.ir.dtypes import OBJECT, Array, DType
+from onnxjit.ir.dtypes import DType
 from onnxjit.ir.graph import Tensor
 
 Outline: TypeAlias = tuple[Dim | None, ...] | None
@@ -36,13 +34,6 @@ class Boxed:
 
 Value: TypeAlias = Tensor | TensorList | Boxed | None
 """None is an empty optional, or an input that the node leaves out. A full optional is its value."""
-
-
-def box(content: Any) -> Array:
-    """A scalar array that holds `content`, for a `Boxed` handle. `.item()` takes it out."""
-    array = np.empty((), OBJECT)
-    array[()] = content
-    return array
 
 
 class Body(ABC):

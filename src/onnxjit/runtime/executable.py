@@ -11,12 +11,13 @@ from onnxjit.ir.dims import Symbol
 from onnxjit.ir.dtypes import OBJECT, Array
 from onnxjit.ir.evaluate import concrete
 from onnxjit.native.jit import Library, python_symbols
+from onnxjit.native.target import host_target
 from onnxjit.runtime import image as layout
-from onnxjit.runtime import pool
 from onnxjit.runtime.handles import Handles
 from onnxjit.runtime.image import Image
 from onnxjit.runtime.memory import pack_together
 from onnxjit.runtime.service import Service
+from onnxjit.runtime.workers import SHARE, Pool, shared_pool
 
 NEW_ARRAY, SET_BASE = "numpy_new_array", "numpy_set_base"
 """What generated code calls NumPy's PyArray_NewFromDescr and PyArray_SetBaseObject."""
@@ -41,13 +42,24 @@ _open_capsule = ctypes.PYFUNCTYPE(
 )(("PyCapsule_GetPointer", ctypes.pythonapi))
 
 
-def _imports(image: Image) -> dict[str, int]:
+def _imports(image: Image, pool: Pool | None) -> dict[str, int]:
     # The positions in NumPy's table of functions are part of its stable binary interface.
     numpy_api = _open_capsule(np._core._multiarray_umath._ARRAY_API, None)  # type: ignore[attr-defined]
     found = python_symbols(image.imports) | {NEW_ARRAY: numpy_api[94], SET_BASE: numpy_api[282]}
-    if pool.SHARE in image.imports:
-        found[pool.SHARE] = pool.library()[pool.SHARE]
-    return found
+    return found | {SHARE: pool.library[SHARE]} if pool else found
+
+
+def _complete(image: Image) -> Array:
+    """Packs the constants of an image that comes straight from the backend. Gives the weights."""
+    if image.weights is None:
+        from onnxjit.runtime.pool import compile_pool
+
+        handles = Handles()
+        constants = {word: handles.encode(x) for word, x in image.constants.items()}
+        image.weights, image.offsets = pack_together(constants)
+        image.constants, image.handles = {}, handles.values
+        image.pool = compile_pool(host_target()) if SHARE in image.imports else None
+    return image.weights
 
 
 @dataclass(slots=True)
@@ -60,18 +72,14 @@ class Executable:
     """Each run in progress has a frame of its own. Frames and their arenas are reused."""
 
     def __init__(self, image: Image) -> None:
-        self._image = image
-        self._library = Library(image.code, _imports(image), ["entry"])
+        self.image, weights = image, _complete(image)
+        pool = shared_pool(*image.pool, image.threads) if image.pool else None
+        self._library = Library(image.code, _imports(image, pool), ["entry"])
         self._definition = _MethodDef(b"run", self._library["entry"], _METH_O, None)
-        self._handles = Handles()
-        constants = {word: self._handles.encode(x) for word, x in image.constants.items()}
-        self._weights, addresses = pack_together(constants)
-        image.constants = {}
         self._blank = np.zeros(image.words, np.int64)
-        for word, address in (addresses | {w: id(x) for w, x in image.objects.items()}).items():
-            self._blank[word] = address
-        if pool.SHARE in image.imports:
-            self._blank[layout.POOL] = pool.shared_pool(image.threads).address
+        self._blank[list(image.offsets)] = np.add(list(image.offsets.values()), weights.ctypes.data)
+        self._blank[list(image.objects)] = list(map(id, image.objects.values()))
+        self._blank[layout.POOL] = pool.address if pool else 0
         hosts = (x for x in image.requests if isinstance(x, layout.HostCall))
         places = (*image.inputs.values(), *image.outputs, *(y for x in hosts for y in x.outputs))
         if any(place.dtype == OBJECT for place in places):
@@ -80,7 +88,7 @@ class Executable:
 
     def _new_frame(self) -> _Frame:
         words = self._blank.copy()
-        service = Service(self._image, words, self._handles.copy())
+        service = Service(self.image, words, Handles(self.image.handles))
         words[layout.SERVICE] = id(service)
         return _Frame(_new_builtin(self._definition, words, None), service)
 
@@ -118,7 +126,7 @@ class Executable:
             yield frame
         finally:
             frame.service.frame[layout.CLOCKS] = 0
-            frame.service.handles.truncate(len(self._handles))
+            frame.service.handles.truncate(len(self.image.handles))
             self._idle.append(frame)
 
     def _through_handles(self, frame: _Frame, feeds: Mapping[str, Array]) -> list[Array] | None:
@@ -128,20 +136,20 @@ class Executable:
         results = frame.entry(feeds)
         return results and [
             handles.decode(result) if place.dtype == OBJECT else result
-            for place, result in zip(self._image.outputs, results)
+            for place, result in zip(self.image.outputs, results)
         ]
 
     @property
     def launches(self) -> list[layout.LaunchInfo]:
-        return self._image.launches
+        return self.image.launches
 
     @property
     def checks_feeds(self) -> bool:
         """Whether `run` may be given anything at all."""
-        return all(place.dtype != OBJECT for place in self._image.inputs.values())
+        return all(place.dtype != OBJECT for place in self.image.inputs.values())
 
     def last_shapes(self) -> dict[str, tuple[int, ...]]:
         """The shapes of the inputs in the run that finished last."""
         frames = self._idle[-1:]
         sizes = frames[0].service.sizes() if frames else {}
-        return {name: concrete(x.shape, sizes) for name, x in self._image.inputs.items() if frames}
+        return {name: concrete(x.shape, sizes) for name, x in self.image.inputs.items() if frames}

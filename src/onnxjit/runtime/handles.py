@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from onnxjit.ir.dtypes import INT64, OBJECT, Array
@@ -10,15 +12,15 @@ from onnxjit.ir.dtypes import INT64, OBJECT, Array
 class Handles:
     """Equal strings get equal handles. Handle 0 is the empty string."""
 
-    def __init__(self) -> None:
-        self._values: list[object] = [""]
-        self._strings: dict[str, int] = {"": 0}
+    def __init__(self, values: Sequence[object] = ("",)) -> None:
+        self.values = list(values)
+        self._strings = {x: handle for handle, x in enumerate(values) if isinstance(x, str)}
 
     def _handle(self, value: object) -> int:
-        fresh = len(self._values)
+        fresh = len(self.values)
         handle = self._strings.setdefault(value, fresh) if isinstance(value, str) else fresh
         if handle == fresh:
-            self._values.append(value)
+            self.values.append(value)
         return handle
 
     def encode(self, array: Array) -> Array:
@@ -27,20 +29,15 @@ class Handles:
         return np.fromiter(map(self._handle, array.flat), INT64, array.size).reshape(array.shape)
 
     def decode(self, handles: Array) -> Array:
-        values = map(self._values.__getitem__, handles.ravel().tolist())
+        values = map(self.values.__getitem__, handles.ravel().tolist())
         return np.fromiter(values, OBJECT, handles.size).reshape(handles.shape)
 
     def __len__(self) -> int:
-        return len(self._values)
+        return len(self.values)
 
     def truncate(self, count: int) -> None:
         """Forgets all but the first `count` values."""
-        for value in self._values[count:]:
+        for value in self.values[count:]:
             if isinstance(value, str):
                 del self._strings[value]
-        del self._values[count:]
-
-    def copy(self) -> Handles:
-        twin = Handles()
-        twin._values, twin._strings = list(self._values), dict(self._strings)
-        return twin
+        del self.values[count:]

@@ -4,12 +4,11 @@ Generated code keeps all its state in a frame, an array of 64-bit words. It hold
 own, so one image serves any number of frames, one for each run in progress.
 """
 
-from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from onnxjit.ir.dims import Dim, Shape, Symbol
 from onnxjit.ir.dtypes import Array, DType
-from onnxjit.ir.graph import Node
+from onnxjit.ir.primitives import Check, Guard, Host
 
 SERVICE, POOL, CLOCKS, NOT_FINITE, SCRATCH = range(5)
 """Words of every frame. SCRATCH is a slot: two words, for an address and a size in bytes.
@@ -37,7 +36,8 @@ class Place:
 
 @dataclass(frozen=True)
 class HostCall:
-    node: Node
+    host: Host
+    origin: str
     inputs: tuple[Place, ...]
     outputs: tuple[Place, ...]
 
@@ -52,13 +52,20 @@ class LaunchInfo:
     bytes: Dim
 
 
-Failure = Callable[[dict[Symbol, int]], Exception]
-"""Makes the exception for a failed check, from the values of the symbols."""
+@dataclass(frozen=True)
+class Failure:
+    """A check that has failed, and the node that made it."""
+
+    check: Check | Guard
+    origin: str
 
 
 @dataclass
 class Image:
-    """`entry(frame, feeds)` is a Python builtin in `code`: see `cpu.entry`."""
+    """`entry(frame, feeds)` is a Python builtin in `code`: see `cpu.entry`.
+
+    It is plain data, which `cache.codec` stores. Its first load fills in `weights` and the rest.
+    """
 
     code: bytes = b""
     imports: tuple[str, ...] = ()
@@ -72,3 +79,10 @@ class Image:
     launches: list[LaunchInfo] = field(default_factory=list)
     inputs: dict[str, Place] = field(default_factory=dict)
     outputs: list[Place] = field(default_factory=list)
+    weights: Array | None = None
+    """One block that takes the place of `constants`, with each at its word's entry in `offsets`."""
+    offsets: dict[int, int] = field(default_factory=dict)
+    handles: list[object] = field(default_factory=list)
+    """The Python values that the constants' handles stand for."""
+    pool: tuple[bytes, tuple[str, ...]] | None = None
+    """The workers' object code and its imports, if any kernel is shared among them."""

@@ -31,12 +31,15 @@ def allocate(size: int) -> Array:
 
 
 def pack_together(arrays: Mapping[int, Array]) -> tuple[Array, dict[int, int]]:
-    """One block with a row-major copy of each array, and the address of each copy."""
+    """One block with a row-major copy of each array, and the offset of each copy."""
     offsets, end = {}, 0
     for key, array in arrays.items():
         offsets[key] = end
         end += -(-array.nbytes // ALIGNMENT) * ALIGNMENT
     block = allocate(end + ALIGNMENT)
+    block[end:] = 0
     for key, array in arrays.items():
+        # The gaps go to disk too, and must not carry whatever this memory held before.
+        block[offsets[key] + array.nbytes :][:ALIGNMENT] = 0
         np.ndarray(array.shape, array.dtype, block.data, offsets[key])[...] = array
-    return block, {key: block.ctypes.data + offset for key, offset in offsets.items()}
+    return block, offsets

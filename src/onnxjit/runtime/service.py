@@ -8,7 +8,6 @@ import numpy as np
 from onnxjit.ir.dims import Symbol
 from onnxjit.ir.dtypes import INT64, OBJECT, Array, DType
 from onnxjit.ir.evaluate import call_host, concrete
-from onnxjit.ir.primitives import Host
 from onnxjit.runtime import image as layout
 from onnxjit.runtime.handles import Handles
 from onnxjit.runtime.image import HostCall, Image, Place
@@ -35,7 +34,7 @@ class Service:
         elif request != layout.POLL:  # Entering Python has already run any signal handler.
             action = self.image.requests[request - layout.FIRST_REQUEST]
             if not isinstance(action, HostCall):
-                raise action(self.sizes())
+                raise action.check.failure(self.sizes(), action.origin)
             self._call_host(action)
 
     def sizes(self) -> dict[Symbol, int]:
@@ -64,8 +63,7 @@ class Service:
         return np.ndarray(shape, dtype, memoryview(memory)) if size else np.empty(shape, dtype)
 
     def _call_host(self, call: HostCall) -> None:
-        host, sizes = call.node.primitive, self.sizes()
-        assert isinstance(host, Host)
+        host, sizes = call.host, self.sizes()
         inputs = []
         for place in call.inputs:
             array = self._view(place, concrete(place.shape, sizes))
@@ -74,7 +72,7 @@ class Service:
         types = [(place.dtype, place.shape) for place in call.outputs]
         for symbol in host.symbols:
             del sizes[symbol]
-        results = call_host(host, inputs, types, sizes, call.node.origin)
+        results = call_host(host, inputs, types, sizes, call.origin)
         for symbol in host.symbols:
             self.frame[self.image.symbols[symbol]] = sizes[symbol]
         for place, result in zip(call.outputs, map(self.handles.encode, results)):

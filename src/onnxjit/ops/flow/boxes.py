@@ -10,10 +10,10 @@ import numpy as np
 
 from onnxjit.ir.control import host
 from onnxjit.ir.dims import Dim
-from onnxjit.ir.dtypes import INT64, OBJECT, DType
+from onnxjit.ir.dtypes import INT64, OBJECT, DType, box
 from onnxjit.ir.graph import Tensor
 from onnxjit.ir.indexing import to_dim
-from onnxjit.ops.values import Boxed, Outline, TensorList, box
+from onnxjit.ops.values import Boxed, Outline, TensorList
 
 TensorSequence = TensorList | Boxed
 

@@ -8,8 +8,8 @@ from onnxjit.errors import InputError
 from onnxjit.ir.control import host
 from onnxjit.ir.dtypes import FLOAT32, INT64, OBJECT, Array
 from onnxjit.ir.graph import Tensor
+from onnxjit.ir.hosts import ZipRows
 from onnxjit.ops.casting import convert
-from onnxjit.ops.flow.boxes import make_box
 from onnxjit.ops.ml.common import as_rows, check_choice, ml_op, one_given
 from onnxjit.ops.values import Boxed
 
@@ -21,11 +21,8 @@ def zip_map(
     x: Tensor, *, classlabels_int64s: Sequence[int] = (), classlabels_strings: Sequence[str] = ()
 ) -> Boxed:
     labels = one_given("labels", strings=classlabels_strings, ints=classlabels_int64s).tolist()
-
-    def zip_rows(scores: Array) -> list[dict[object, float]]:
-        return [dict(zip(labels, row)) for row in scores.tolist()]
-
-    return make_box(zip_rows, [as_rows(x, len(labels))], x.dtype, None)
+    (handle,) = host(ZipRows(labels), [as_rows(x, len(labels))], (OBJECT, ()))
+    return Boxed(handle, x.dtype, None)
 
 
 def _row(values: Sequence[object], like: Boxed) -> Array:

@@ -1,0 +1,30 @@
+"""Host functions that are plain data, which the cache can store. Others have to be traced again."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from onnxjit.ir.dtypes import UINT64, Array, box
+
+
+@dataclass(eq=False)
+class RandomKeys:
+    """Gives a new key in each run. With a seed, each session draws the same series."""
+
+    seed: int | None
+
+    def __post_init__(self) -> None:
+        self._stream = np.random.default_rng(self.seed)
+
+    def __call__(self) -> object:
+        return self._stream.integers(2**64, dtype=UINT64)
+
+
+@dataclass(eq=False)
+class ZipRows:
+    """Gives a list with a dict for each row of scores."""
+
+    labels: list[object]
+
+    def __call__(self, scores: Array) -> Array:
+        return box([dict(zip(self.labels, row)) for row in scores.tolist()])

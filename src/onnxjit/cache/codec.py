@@ -78,7 +78,7 @@ def encode(value: object, closures: Closures = ()) -> bytes:
             case np.ndarray():
                 data = x.ravel().tolist() if x.dtype == OBJECT else x.tobytes()
                 return {"array": each((data, x.dtype, x.shape))}
-        if isinstance(x, type) and _CLASSES.get(x.__name__) is x:
+        if isinstance(x, type) and x in _CLASSES.values():
             return {"class": x.__name__}
         if is_dataclass(x) and _CLASSES.get(name := type(x).__name__) is type(x):
             return {name: each(getattr(x, field.name) for field in fields(x))}

@@ -31,7 +31,8 @@ def dtype_named(name: str) -> DType:
         return np.dtype(name)
     import ml_dtypes
 
-    return np.dtype(getattr(ml_dtypes, name))
+    dtype: DType = np.dtype(getattr(ml_dtypes, name))
+    return dtype
 
 
 if not TYPE_CHECKING:

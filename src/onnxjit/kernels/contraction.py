@@ -50,6 +50,8 @@ def lower_contraction(values: Values, node: Node, summed: tuple[int, ...]) -> St
 
     if not _has_long_runs(left, depth):
         left = _rearranged(values, a, broadcast(a, index), depth)
+        # The copy may spell out axes along which the operand never changes.
+        left = scalar.substitute(left, dict.fromkeys(columns, 0))
     batch = tuple(loop for loop in kept if loop not in rows + columns)
     order = [index.index(loop) for loop in batch + rows + columns]
     storage = Storage.dense(Buffer(result.dtype, result.shape), result.shape, order)

@@ -11,6 +11,7 @@ from onnxjit.cpu.loops import emit_run
 from onnxjit.cpu.schedule import Scratch, Span, Task
 from onnxjit.cpu.site import Site
 from onnxjit.cpu.tiles import Tile
+from onnxjit.cpu.transposes import SIDE, crossing_loads, emit_crossed
 from onnxjit.ir import dims
 from onnxjit.ir.dims import Dim, ceil_div, grouped, larger, smaller
 from onnxjit.ir.dtypes import widened
@@ -118,8 +119,14 @@ class Direct(Method):
             with f.when((columns.length < tile.width) | ragged):
                 f.clear(start, panel_bytes)
             shifted = start.moved(-columns.start * tile.group, memory_kind(tile.right))
-            for inner in site.using({panel: shifted}).nest((*gemm.taps, run)):
-                emit_run(inner, store, gemm.column, columns, aligned=tile.lanes)
+            for outer in site.using({panel: shifted}).nest(gemm.taps):
+                if tile.width % SIDE == 0 and crossing_loads(store, run, gemm.column):
+                    emit_crossed(
+                        outer, store, run, gemm.column, Span.up_to(site.dim(extent(run))), columns
+                    )
+                    continue
+                for inner in outer.nest((run,)):
+                    emit_run(inner, store, gemm.column, columns, aligned=tile.lanes)
         return base
 
     def multiply(self, site: Site, task: Task, right: Value, rows: Span, panels: Span) -> None:

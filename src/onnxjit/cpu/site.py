@@ -155,6 +155,11 @@ class Site:
             remaining = (end - done).to(I32)
             yield replace(inner, mask=f.vector(range(lanes), I32) < remaining)
 
+    def vector(self, loop: Symbol, start: Value, lanes: int) -> Site:
+        """One whole vector of `loop`. `start` is a multiple of `lanes`."""
+        block, position = _by_blocks(loop, lanes)
+        return self.at(block, unsigned_quotient(start, lanes))._across(loop, position, lanes)
+
     def _across(self, loop: Symbol, position: Dim, lanes: int) -> Site:
         indices = {**self.indices, _lane(lanes): self.f.vector(range(lanes))}
         return replace(self, indices=indices, renamed={**self.renamed, loop: position}, lanes=lanes)

@@ -1,6 +1,5 @@
 """What the disk cache promises. Expected values come from NumPy, or from an uncached load."""
 
-import gc
 import os
 import shutil
 import signal
@@ -342,8 +341,8 @@ def test_a_large_model_is_not_kept_beside_its_packed_weights(tmp_path, large, mo
         return model
 
     monkeypatch.setattr(read, "read_files", recorded)
+    monkeypatch.setattr("onnxjit.api.builder._WORTH_COLLECTING", 0)
     session = onnxjit.load(save(tmp_path))
-    gc.collect()
     assert [weights() for weights in models] == [None]
     assert_is_the_layer(session)
 

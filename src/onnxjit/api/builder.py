@@ -4,6 +4,7 @@ The loader and the compiler are imported only when they are needed: that alone t
 loading a model from the cache.
 """
 
+import gc
 import warnings
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -21,16 +22,27 @@ from onnxjit.loader.interface import Forms, NeedsFeeds, Variant
 from onnxjit.native.target import host_target
 from onnxjit.runtime.executable import Executable
 
+_WORTH_COLLECTING = 32 << 20
+
 
 class Builder:
     def __init__(self, source: Source, options: Options) -> None:
         self._model = StoredModel(source, None if options["optimize"] == "none" else open_folder())
         self._options = options
         self._warned: set[str] = set()
+        self._has_traced = False
         self.interface = self._model.interface
 
     def build(self, variant: Variant) -> tuple[Runner, Forms]:
         """Raises `NeedsFeeds` if the variant leaves too much to run time."""
+        built = self._build(variant)
+        # Graphs have cycles, and the collector cannot tell how much memory their arrays hold.
+        if self._has_traced and self.interface.weight_bytes > _WORTH_COLLECTING:
+            gc.collect()
+        self._has_traced = False
+        return built
+
+    def _build(self, variant: Variant) -> tuple[Runner, Forms]:
         if (folder := self._model.folder) is None:
             graph, forms = self._trace(variant)
             return self._compile(graph, variant), forms
@@ -59,6 +71,7 @@ class Builder:
 
         traced = trace_variant(self._model.parsed(), variant, self._warned)
         self._model.release()
+        self._has_traced = True
         return traced.graph, traced.forms
 
     def _compile(self, graph: Graph, variant: Variant) -> Runner:

@@ -20,9 +20,11 @@ def allocate(size: int) -> Array:
             block, alignment = np.empty(size + ALIGNMENT, np.uint8), ALIGNMENT
         else:
             pages = mmap.mmap(-1, size + _HUGE_PAGE, mmap.MAP_PRIVATE)
-            with suppress(OSError):
-                pages.madvise(mmap.MADV_HUGEPAGE)
             block, alignment = np.frombuffer(pages, np.uint8), _HUGE_PAGE
+            # A huge page under the last few bytes would take 2 MB for nothing.
+            first, whole = -block.ctypes.data % alignment, size - size % alignment
+            with suppress(OSError):
+                pages.madvise(mmap.MADV_HUGEPAGE, first, whole)
     except (MemoryError, OSError, OverflowError, ValueError) as error:
         problem = f"a value needs {size / 1e9:,.1f} GB, which is more memory than there is."
         raise RunError(problem, "feed a smaller batch or a shorter input.") from error

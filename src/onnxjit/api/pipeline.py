@@ -35,7 +35,9 @@ class Interpreted:
         return [np.array(result, order="C") for result in results]
 
 
-def build(graph: Graph, refuted: frozenset[str], optimize: Optimize, threads: int) -> Runner:
+def build(
+    graph: Graph, refuted: frozenset[str], optimize: Optimize, threads: int, precision: str | None
+) -> Runner:
     debug.show("graph", graph)
     if optimize == "none":
         return Interpreted(graph)
@@ -46,8 +48,6 @@ def build(graph: Graph, refuted: frozenset[str], optimize: Optimize, threads: in
         fuse(program)
     if debug.is_on("kernels"):
         debug.show("kernels", Printer().program(program))
-    return Executable(
-        compile_program(
-            program, Machine(host_target(), threads, optimize == "all" and FINITE not in refuted)
-        )
-    )
+    finite = optimize == "all" and FINITE not in refuted
+    machine = Machine(host_target(), threads, finite, bfloat16=precision == "bf16")
+    return Executable(compile_program(program, machine))

@@ -13,6 +13,7 @@ class Options(TypedDict):
 
     optimize: Optimize
     threads: int
+    precision: str | None
 
 
 class Runner(Protocol):

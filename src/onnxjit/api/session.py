@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any, get_args
 
 from onnxjit.api.builder import Builder
 from onnxjit.api.feeds import describe, is_required, named_sizes, prepare, suggest
-from onnxjit.api.runner import Optimize, Runner
+from onnxjit.api.runner import Optimize, Options, Runner
 from onnxjit.api.variants import Compiled, Variants
 from onnxjit.errors import InputError, OptionError, RunError, SequenceError
 from onnxjit.ir.dtypes import Array
@@ -33,17 +33,19 @@ def load(
     """Compiles a model, given as a path, bytes or an `onnx.ModelProto`.
 
     `threads` defaults to the cores that the process may use. `optimize="basic"` compiles without
-    fusing, and `"none"` runs each step in NumPy. With `check_dims=False`, dimensions that share a
-    name may differ.
+    fusing, and `"none"` runs each step in NumPy. `precision="bf16"` lets products with constant
+    weights round their operands to bfloat16. With `check_dims=False`, dimensions that share a name
+    may differ.
     """
     _choose("device", device, ["cpu"])
-    _choose("precision", precision, [None])
+    _choose("precision", precision, [None] if optimize == "none" else [None, "bf16"])
     _choose("optimize", optimize, get_args(Optimize))
     if threads is not None and not (isinstance(threads, int) and threads >= 1):
         raise OptionError(
             f"threads is {threads!r}.", "pass a number from 1, or None for all cores."
         )
-    return Session(model, threads or usable_cores(), optimize, check_dims)
+    options = Options(optimize=optimize, threads=threads or usable_cores(), precision=precision)
+    return Session(model, options, check_dims)
 
 
 def _choose(name: str, value: object, choices: Sequence[object]) -> None:
@@ -65,13 +67,13 @@ class Session:
     outputs: tuple[ValueInfo, ...]
     metadata: Metadata
 
-    def __init__(self, source: Source, threads: int, optimize: Optimize, check_dims: bool) -> None:
-        builder = Builder(source, {"optimize": optimize, "threads": threads})
+    def __init__(self, source: Source, options: Options, check_dims: bool) -> None:
+        builder = Builder(source, options)
         self._model = model = builder.interface
         self.inputs = tuple(info for info in model.inputs if info.name not in model.defaults)
         self.defaulted_inputs = tuple(info for info in model.inputs if info.name in model.defaults)
         self.outputs, self.metadata = model.outputs, model.metadata
-        self.threads, self.optimize = threads, optimize
+        self.threads, self.optimize = options["threads"], options["optimize"]
         self._check_dims = check_dims
         self._output_names = tuple(info.name for info in model.outputs)
         self._variants = Variants(builder.build)

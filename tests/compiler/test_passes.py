@@ -1,0 +1,222 @@
+"""Each rewrite of the tensor graph: where it fires, and near misses where it must not."""
+
+import numpy as np
+import pytest
+from harness import check, normal, one_node, parse
+from inspection import checked, levels, whole
+
+import onnxjit
+from onnxjit.errors import RunError
+from onnxjit.kernels.program import products
+
+X = normal(5, 16)
+VECTORS = "g (float[n, 16] x) => (float[] y)"
+
+
+def test_constant_subgraphs_are_folded():
+    model = parse(
+        f"{VECTORS} {{ a = Exp(w) b = MatMul(a, v) y = Add(x, b) }}",
+        w=normal(1, 90),
+        v=normal(90, 16),
+    )
+    assert checked(model, x=X).steps == {"add": 1}
+
+
+def test_an_initializer_that_a_feed_overrides_is_not_folded():
+    model = parse(
+        "g (float[n, 16] x, float[16] w) => (float[] y) { a = Exp(w) y = Add(x, a) }", w=X[0]
+    )
+    check(model, {"x": X}, {"x": X, "w": X[1]}, {"x": X})
+
+
+def test_folding_never_inflates_a_constant():
+    model = parse(
+        "g (float[2000, 2000] x) => (float[] y) { outer = Add(a, b) y = Mul(x, outer) }",
+        a=normal(2000, 1),
+        b=normal(1, 2000),
+    )
+    assert checked(model, x=whole(2000, 2000)).weight_bytes < 100_000
+
+
+def test_a_large_constant_is_folded_once_it_shrinks_again():
+    model = parse(
+        "g (float[2000] x) => (y) { outer = Add(a, b) m = ReduceMax(outer, axes) y = Mul(x, m) }",
+        a=normal(2000, 1),
+        b=normal(1, 2000),
+        axes=[0],
+    )
+    assert "Reduce" not in checked(model, x=normal(2000)).steps
+
+
+def test_common_subexpressions_are_computed_once():
+    model = parse(
+        f"{VECTORS} {{ a = Add(x, p) b = Add(x, q) c = Exp(a) d = Exp(b) y = Mul(c, d) }}",
+        p=np.float32(1),
+        q=np.float32(1),
+    )
+    assert checked(model, x=X).steps == {"add": 1, "exp": 1, "mul": 1}
+
+
+def test_zeros_of_different_sign_are_not_merged():
+    model = parse(
+        f"{VECTORS} {{ a = Div(x, p) b = Div(x, q) y = Sub(a, b) }}",
+        p=np.float32(0),
+        q=np.float32(-0.0),
+    )
+    assert checked(model, x=X).steps["div"] == 2
+
+
+def test_a_value_made_in_a_branch_is_not_reused_outside_it():
+    model = parse("""g (float[n, 16] x, bool c) => (float[] y) {
+        a = If(c) <then_branch = t () => (float[] r) { r = Exp(x) },
+                   else_branch = e () => (float[] s) { s = Neg(x) }>
+        b = Exp(x)
+        y = Add(a, b)
+    }""")
+    check(model, *({"x": X, "c": np.array(c)} for c in (False, True)))
+
+
+def test_dead_nodes_are_dropped():
+    assert checked(parse(f"{VECTORS} {{ unused = Exp(x) y = Neg(x) }}"), x=X).steps == {"neg": 1}
+
+
+def test_the_check_of_a_live_index_survives_the_rewrites():
+    session = onnxjit.load(parse("g (int64[n] i) => (float[] y) { y = Gather(w, i) }", w=X))
+    with pytest.raises(RunError, match="index 5"):
+        session(np.array([5]))
+
+
+@pytest.mark.parametrize(("first", "then"), [("Neg(x)", "Erf"), ("MatMul(x, w)", "Tanh")])
+@pytest.mark.parametrize(
+    ("divisor", "optimize", "divisions"),
+    [(1.41, "all", 0), (1.41, "basic", 1), (0, "all", 1), (1e-40, "all", 1), (3e38, "all", 1)],
+)
+def test_only_ordinary_divisors_become_factors(first, then, divisor, optimize, divisions):
+    model = parse(
+        f"{VECTORS} {{ a = {first} d = Div(a, c) y = {then}(d) }}",
+        c=np.float32(divisor),
+        w=normal(16, 16),
+    )
+    assert checked(model, optimize=optimize, x=X).steps["div"] == divisions
+
+
+@pytest.mark.parametrize(
+    "body",
+    ["y = Div(x, c)", "d = Div(c, x) y = Erf(d)", "a = Relu(x) d = Div(a, c) y = Floor(d)"],
+)
+def test_other_quotients_stay_correctly_rounded(body):
+    assert checked(parse(f"{VECTORS} {{ {body} }}", c=np.float32(3)), x=X).steps["div"] == 1
+
+
+def test_an_integer_product_is_really_divided():
+    model = parse(
+        "g (int32[n, 16] x) => (int32[] y) { a = MatMul(x, w) y = Div(a, c) }",
+        w=whole(16, 16, dtype=np.int32),
+        c=np.int32(3),
+    )
+    assert checked(model, x=whole(5, 16, dtype=np.int32)).steps["div"] == 1
+
+
+@pytest.mark.parametrize("op", ["ReduceSum", "ReduceMax"])
+@pytest.mark.parametrize(
+    ("shape", "reductions"), [((200, 200), 2), ((20, 20), 1), ((9000, 4), 1)], ids=str
+)
+def test_only_long_reductions_take_two_steps(op, shape, reductions):
+    model = parse(f"g (float{list(shape)} x) => (float[] y) {{ y = {op}(x) }}")
+    assert checked(model, x=whole(*shape)).steps["Reduce"] == reductions
+
+
+def test_a_sum_of_halves_is_not_rounded_between_two_steps():
+    x = np.ones((2, 9000), np.float16) * np.array([[9], [-9]], np.float16)
+    model = parse("g (float16[2, 9000] x) => (float16[] y) { y = ReduceSum(x) }")
+    check(model, {"x": x}, expected=[np.zeros((1, 1), np.float16)])
+
+
+@pytest.mark.parametrize("scale", [np.float32(0.1), normal(3000)], ids=["whole", "per-row"])
+def test_a_quantised_table_decodes_only_the_rows_looked_up(scale):
+    codes = whole(3000, 64, dtype=np.int8)
+    model = parse(
+        "g (int64[n] i) => (float[] y) { t = DequantizeLinear<axis = 0>(w, s) y = Gather(t, i) }",
+        w=codes,
+        s=scale,
+    )
+    found = checked(model, i=np.array([0, -1, 17]))
+    assert found.weight_bytes < 1.2 * codes.nbytes
+    made = (y for node in found.graph.nodes for y in node.outputs)
+    assert all(y.shape != codes.shape for y in made)
+
+
+def test_a_table_that_is_computed_from_an_input_is_looked_up_as_it_is():
+    model = parse(
+        "g (float[5, 16] x, int64[n] i) => (float[] y) { t = Add(x, w) y = Gather(t, i) }", w=X
+    )
+    assert checked(model, x=X, i=np.array([4, 0, 0])).steps["Gather"] == 1
+
+
+@pytest.mark.parametrize(
+    ("classes", "entry", "products"),
+    [(np.arange(5), 1, 0), (np.arange(5)[::-1], 1, 1), (np.arange(5), np.inf, 1)],
+    ids=["plain", "reordered", "infinite"],
+)
+def test_a_one_hot_product_is_a_lookup_in_a_finite_table(classes, entry, products):
+    table = X.copy()
+    table[2, 3] = entry
+    model = parse(
+        """g (int64[n, 1] i) => (float[] y) {
+            e = Equal(i, classes) hot = Cast<to = 1>(e) y = MatMul(hot, table)
+        }""",
+        classes=classes,
+        table=table,
+    )
+    assert checked(model, i=np.array([[4], [-1], [2], [5]])).steps["Contract"] == products
+
+
+def operand_types(found):
+    (gemm,) = (gemm for step in found.launches for gemm in products(step.kernel))
+    return gemm.left.dtype.name, gemm.dtype.name
+
+
+@pytest.mark.parametrize(
+    ("axis", "types"), [(1, ("uint8", "int32")), (0, ("float32", "float32"))], ids=str
+)
+def test_dequantised_bytes_multiply_as_bytes_unless_the_scale_varies_in_depth(axis, types):
+    model = parse(
+        f"""g (uint8[n, 16] x) => (y) {{
+            a = DequantizeLinear(x, scale, zero)
+            b = DequantizeLinear<axis = {axis}>(w, scales)
+            y = MatMul(a, b)
+        }}""",
+        scale=np.float32(0.01),
+        zero=np.uint8(131),
+        w=whole(16, 16, dtype=np.int8),
+        scales=normal(16),
+    )
+    assert operand_types(checked(model, x=whole(5, 16, dtype=np.uint8))) == types
+
+
+@pytest.mark.parametrize(("constant", "shifts"), [("b", 1), ("", 0)])
+def test_signed_activations_are_shifted_only_for_constant_weights(constant, shifts):
+    inputs = {"a": whole(5, 16, dtype=np.int8) * 42, "b": whole(16, 16, dtype=np.int8) * 42}
+    model, feeds = one_node("MatMulInteger", inputs, constant=constant)
+    assert checked(model, **feeds).steps["xor"] == shifts
+
+
+@pytest.mark.parametrize(
+    ("middle", "expected"),
+    [("Identity(a)", 1), ("Cast<to = 10>(wide)", 0)],
+    ids=["kept wide", "explicit cast"],
+)
+def test_halves_stay_wide_between_nodes_but_a_cast_rounds(middle, expected):
+    model = parse(
+        f"""g (float16[n] x, float[n] wide) => (y) {{
+            a = Add(x, one) b = {middle} y = Sub(b, x)
+        }}""",
+        one=np.float16(1),
+    )
+    x, wide = np.array([2048], np.float16), np.array([2049], np.float32)
+    assert onnxjit.load(model)(x, wide).tolist() == [expected]
+
+
+def test_basic_applies_no_algebra_and_no_fusion():
+    model = parse(f"{VECTORS} {{ a = Exp(x) b = Neg(a) y = Abs(b) }}")
+    assert levels(model, optimize="basic").kernels == {"Store": 3}

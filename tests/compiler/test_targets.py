@@ -1,0 +1,173 @@
+"""Code for each kind of processor: cross-compiled and read, and its schedules run on this one."""
+
+import re
+from dataclasses import replace
+from unittest import mock
+
+import numpy as np
+import pytest
+from harness import assert_same, normal, oracle, parse
+from inspection import whole
+
+import onnxjit
+from onnxjit.api import pipeline
+from onnxjit.cpu import tiles
+from onnxjit.native.target import describe, host_target
+
+X86, ARM = "x86_64-unknown-linux-gnu", "aarch64-unknown-linux-gnu"
+AVX2 = frozenset({"avx", "avx2", "fma", "f16c", "bmi2"})
+AVX512 = AVX2 | {"avx512f", "avx512bw", "avx512dq", "avx512vl"}
+ZMM_FMA, YMM_FMA, NEON_FMA = r"vfmadd\d+ps.*%zmm", r"vfmadd\d+ps.*%ymm", r"fmla\s+v\d+\.4s"
+
+# The description, then what float, uint8 by int8, and int8 by int8 products must be made of.
+TARGETS = {
+    "avx512": (describe(X86, "skylake-avx512", AVX512), ZMM_FMA, *["vpmaddwd.*%zmm"] * 2),
+    "avx512vnni": (
+        describe(X86, "cascadelake", AVX512 | {"avx512vnni"}),
+        ZMM_FMA,
+        "vpdpbusd.*%zmm",
+        "(vpdp|vpmaddwd).*%zmm",
+    ),
+    "avx2": (describe(X86, "haswell", AVX2), YMM_FMA, *["vpmaddwd.*%ymm"] * 2),
+    "avxvnni": (
+        describe(X86, "alderlake", AVX2 | {"avxvnni"}),
+        YMM_FMA,
+        "vpdpbusd.*%ymm",
+        "(vpdp|vpmaddwd).*%ymm",
+    ),
+    "neon": (describe(ARM, "cortex-a72", frozenset()), NEON_FMA, *[r"smlal|smull"] * 2),
+    "dotprod": (
+        describe(ARM, "neoverse-n1", frozenset({"dotprod"})),
+        NEON_FMA,
+        "smlal|smull|sdot",
+        "sdot",
+    ),
+    "i8mm": (
+        describe(ARM, "neoverse-v1", frozenset({"dotprod", "i8mm"})),
+        NEON_FMA,
+        "usdot",
+        r"\bsdot",
+    ),
+    "generic": (describe(X86, "", frozenset()), "mulps", *["pmaddwd"] * 2),
+}
+EACH_TARGET = pytest.mark.parametrize("name", TARGETS)
+
+EACH_ISA = pytest.mark.parametrize("name", ["avx512", "avx2", "neon", "generic"])
+
+NETWORK = parse(
+    """g (float[n, 3, h, w] image, int64[k] ids) => (mixed, best, places) {
+        c = Conv<pads = [1, 1, 1, 1]>(image, filters)
+        a = Gelu(c)
+        p = MaxPool<kernel_shape = [2, 2], strides = [2, 2]>(a)
+        keys = Reshape(p, flat)
+        tokens = Transpose<perm = [0, 2, 1]>(keys)
+        x = LayerNormalization(tokens, gain)
+        scores = MatMul(x, keys)
+        weights = Softmax(scores)
+        mixed = MatMul(weights, x)
+        rows = Gather(table, ids)
+        halves = Neg(rows)
+        best, places = TopK(halves, three)
+    }""",
+    opset=20,
+    filters=normal(48, 3, 3, 3) / 8,
+    flat=[0, 48, -1],
+    gain=normal(48) / 4,
+    table=normal(10, 21, dtype=np.float16),
+    three=[3],
+)
+BYTES = np.random.default_rng(0).choice([-128, 127, 3], (70, 61)).astype(np.int8)
+
+
+def products(rows):
+    return parse(
+        f"""g (float[{rows}, 70] x, uint8[{rows}, 70] u, int8[{rows}, 70] s, int8[70, 61] t)
+            => (a, b, c) {{
+            a = MatMul(x, floats) b = MatMulInteger(u, bytes) c = MatMulInteger(s, t)
+        }}""",
+        floats=BYTES.astype(np.float32),
+        bytes=BYTES,
+    )
+
+
+def loaded_for(target, model):
+    with mock.patch.object(pipeline, "host_target", return_value=target):
+        return onnxjit.load(model, threads=3)
+
+
+def cross_compiled(target, model):
+    """The ELF machine number of the object code."""
+    with mock.patch.object(pipeline, "Executable") as executable:
+        loaded_for(target, model)
+    code = executable.call_args.args[0].code
+    return code[code.index(b"\x7fELF") + 18]
+
+
+def imitating(described, model):
+    """A session with another processor's tiles and vectors, which LLVM fits to this one."""
+    sizes = {
+        size: getattr(described, size) for size in ("vector_bytes", "registers", "cache_bytes")
+    }
+    choose_tile, instruction = tiles.choose_tile, tiles.byte_instruction
+
+    def described_tile(_, *operands):
+        with mock.patch.object(tiles, "byte_instruction", instruction):
+            tile = choose_tile(described, *operands)
+        # Groups of four take LLVM a long time to spell out.
+        return replace(tile, unroll=1) if tile.group == 4 else tile
+
+    with mock.patch.multiple(tiles, choose_tile=described_tile, byte_instruction=lambda *_: None):
+        return loaded_for(replace(host_target(), **sizes), model)
+
+
+def innermost_loops(assembly):
+    """The text of each block that jumps back to its own label."""
+    blocks = re.split(r"^(\.LBB\w+):", assembly, flags=re.MULTILINE)
+    found = (
+        re.match(rf"(?s).*?{label}\n", text) for label, text in zip(blocks[1::2], blocks[2::2])
+    )
+    return [loop.group() for loop in found if loop]
+
+
+@EACH_TARGET
+def test_tiles_use_the_best_instruction_and_keep_their_sums_in_registers(name, monkeypatch, capsys):
+    target, *instructions = TARGETS[name]
+    monkeypatch.setenv("ONNXJIT_DEBUG", "assembly")
+    cross_compiled(target, products("n"))
+    functions = re.findall(r"(?ms)^(tile_\w+):(.*?)^\.Lfunc_end", capsys.readouterr().err)
+    loops = [(function, loop) for function, text in functions for loop in innermost_loops(text)]
+    for kinds, instruction in zip(
+        ["tile_float32", "tile_(uint8|int16)", "tile_(int8|int16)"], instructions
+    ):
+        assert any(re.match(kinds, f) and re.search(instruction, loop) for f, loop in loops), kinds
+    spill = r"%[xyz]mm\d+, -?\d*\(%r[sb]p\)" if target.is_x86 else r"st[rp]\s+q.*\[(sp|x29)"
+    assert {function for function, loop in loops if re.search(spill, loop)} == set()
+
+
+@EACH_ISA
+def test_a_network_compiles_to_object_code(name):
+    assert cross_compiled(TARGETS[name][0], NETWORK) == (183 if name == "neon" else 62)
+
+
+@EACH_ISA
+def test_the_schedules_of_a_network_give_right_answers(name):
+    session = imitating(TARGETS[name][0], NETWORK)
+    for batch, side in [(1, 2), (2, 11), (1, 30)]:
+        feeds = {"image": normal(batch, 3, side, side), "ids": whole(side, dtype=np.int64)}
+        assert_same(session.run_in_order(feeds, None), oracle(NETWORK, feeds))
+
+
+@EACH_TARGET
+def test_the_tiles_of_each_description_give_exact_products(name):
+    codes = np.random.default_rng(0).choice([0, 127, 128, 255], (25, 70)).astype(np.uint8)
+    inputs = whole(25, 70), codes, codes.view(np.int8)
+    expected = [inputs[0] @ BYTES, *(x.astype(np.int32) @ BYTES for x in inputs[1:])]
+    assert_same(imitating(TARGETS[name][0], products(25))(*inputs, BYTES), expected, 0, 0)
+
+
+def test_a_cap_keeps_newer_instructions_out():
+    features = AVX512 | {"avx512vnni"}
+    for cap, width in [("avx512", 64), ("avx2", 32), ("generic", 16)]:
+        target = describe(X86, "cascadelake", features, cap)
+        assert (target.isa, target.vector_bytes) == (cap, width)
+        assert ("avx512vnni" in target.features) == (cap == "avx512")

@@ -16,7 +16,8 @@ from onnxjit.errors import (
 
 if TYPE_CHECKING:
     from onnxjit import backend, tensor
-    from onnxjit.api.compat import (
+    from onnxjit.api.compat.redirect import replace_onnxruntime
+    from onnxjit.api.compat.session import (
         GraphOptimizationLevel,
         InferenceSession,
         SessionOptions,
@@ -46,20 +47,22 @@ __all__ = [
     "host_op",
     "load",
     "op",
+    "replace_onnxruntime",
     "tensor",
 ]
 
 # These bring in onnx and LLVM, which `onnxjit --help` should not wait for.
 _SUBMODULES = ("backend", "tensor")
 _HOMES = {
-    "GraphOptimizationLevel": "api.compat",
-    "InferenceSession": "api.compat",
+    "GraphOptimizationLevel": "api.compat.session",
+    "InferenceSession": "api.compat.session",
     "Session": "api.session",
-    "SessionOptions": "api.compat",
-    "get_available_providers": "api.compat",
+    "SessionOptions": "api.compat.session",
+    "get_available_providers": "api.compat.session",
     "host_op": "ops.custom",
     "load": "api.session",
     "op": "ops.registry",
+    "replace_onnxruntime": "api.compat.redirect",
 }
 
 # Hidden from type checkers, which would otherwise accept any misspelt name.

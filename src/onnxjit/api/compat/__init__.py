@@ -1,0 +1,1 @@
+"""onnxruntime's Python interface, as a thin layer over `Session`."""

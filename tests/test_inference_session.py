@@ -1,5 +1,9 @@
 """The same client code, on onnxjit and on onnxruntime."""
 
+import json
+import queue
+from pathlib import Path
+
 import numpy as np
 import onnx
 import onnxruntime
@@ -130,3 +134,127 @@ def test_a_missing_provider_warns_and_the_next_serves(engine):
         session = engine.InferenceSession(DATA, providers=providers)
     assert session.get_providers() == ["CPUExecutionProvider"]
     assert "CPUExecutionProvider" in engine.get_available_providers()
+
+
+on_both = pytest.mark.parametrize("engine", ENGINES, ids=lambda engine: engine.__name__)
+GAIN = onnx.numpy_helper.to_array(MODEL.graph.initializer[0])
+
+
+@pytest.mark.parametrize("kind", ["SessionOptions", "RunOptions"])
+def test_options_have_the_same_fields_and_defaults(kind):
+    ours, theirs = (getattr(engine, kind)() for engine in ENGINES)
+    for name in (name for name in dir(theirs) if not name.startswith("_")):
+        if not callable(default := getattr(theirs, name)):
+            assert getattr(ours, name) == getattr(default, "value", default), name
+
+
+@on_both
+def test_configuration_entries_are_kept(engine):
+    options, run = engine.SessionOptions(), engine.RunOptions()
+    options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+    run.add_run_config_entry("disable_synchronize_execution_providers", "1")
+    assert options.get_session_config_entry("session.intra_op.allow_spinning") == "0"
+    assert run.get_run_config_entry("disable_synchronize_execution_providers") == "1"
+    with pytest.raises(RuntimeError, match="absent"):
+        run.get_run_config_entry("absent")
+
+
+def test_options_that_cannot_be_served_say_so():
+    options = onnxjit.SessionOptions()
+    with pytest.warns(UserWarning, match="set_denormal_as_zero"):
+        options.add_session_config_entry("session.set_denormal_as_zero", "1")
+    options.optimized_model_filepath = "optimized.onnx"
+    with pytest.raises(onnxjit.OptionError, match="optimized_model_filepath"):
+        onnxjit.InferenceSession(DATA, options)
+
+
+@on_both
+def test_a_free_dimension_is_overridden(engine):
+    options = engine.SessionOptions()
+    options.add_free_dimension_override_by_name("batch", 2)
+    options.add_free_dimension_override_by_name("absent", 5)
+    session = engine.InferenceSession(DATA, options)
+    assert session.get_inputs()[0].shape == session.get_outputs()[0].shape == [2, 3]
+    assert_same(session.run(["y"], FEEDS), [FEEDS["x"] * GAIN])
+    with pytest.raises(engine.capi.onnxruntime_pybind11_state.InvalidArgument):
+        session.run(None, FEEDS | {"x": normal(4, 3)})
+
+
+@on_both
+def test_loading_errors_are_told_apart(engine, tmp_path):
+    state = engine.capi.onnxruntime_pybind11_state
+    with pytest.raises(state.NoSuchFile):
+        engine.InferenceSession(tmp_path / "absent.onnx")
+    with pytest.raises(state.InvalidProtobuf):
+        engine.InferenceSession(DATA[:-3])
+
+
+@on_both
+def test_values_share_memory_and_can_be_fed(engine):
+    x = FEEDS["x"].copy()
+    for value in engine.OrtValue.ortvalue_from_numpy(x), engine.OrtValue.from_dlpack(x):
+        facts = value.shape(), value.data_type(), value.element_type(), value.data_ptr()
+        assert facts == ([2, 3], "tensor(float)", 1, x.ctypes.data)
+        assert_same(engine.InferenceSession(DATA).run(["y"], FEEDS | {"x": value}), [x * GAIN])
+
+
+@on_both
+def test_a_binding_reads_and_fills_the_callers_buffers(engine):
+    session, x, y = engine.InferenceSession(DATA), FEEDS["x"].copy(), np.zeros((2, 3), np.float32)
+    binding = session.io_binding()
+    binding.bind_input("x", "cpu", 0, np.float32, x.shape, x.ctypes.data)
+    binding.bind_cpu_input("ids", FEEDS["ids"])
+    with pytest.raises(RuntimeError, match="output"):
+        session.run_with_iobinding(binding)
+    binding.bind_output("negated")
+    binding.bind_output("y", "cpu", 0, 1, y.shape, y.ctypes.data)
+    for _ in range(2):
+        x += 1
+        session.run_with_iobinding(binding)
+        binding.synchronize_outputs()
+        assert_same(y, x * GAIN)
+        assert_same(binding.copy_outputs_to_cpu(), [-FEEDS["ids"], y])
+    empty = engine.OrtValue.ortvalue_from_numpy(np.zeros((0, 3), np.float32))
+    binding.bind_ortvalue_input("x", empty)
+    with pytest.raises(RuntimeError, match="'y'"):
+        session.run_with_iobinding(binding)
+    binding.clear_binding_outputs()
+    binding.bind_output("y")
+    session.run_with_iobinding(binding)
+    assert [value.shape() for value in binding.get_outputs()] == [[0, 3]]
+
+
+@on_both
+def test_terminate_refuses_a_run(engine):
+    options = engine.RunOptions()
+    options.terminate = True
+    with pytest.raises(engine.capi.onnxruntime_pybind11_state.Fail, match="terminate"):
+        engine.InferenceSession(DATA).run(None, FEEDS, options)
+
+
+def test_run_async_reports_results_and_errors():
+    session, options, calls = onnxjit.InferenceSession(DATA), onnxjit.RunOptions(), queue.Queue()
+    session.run_async(["y"], FEEDS, lambda *call: calls.put(call), 7)
+    results, *rest = calls.get(timeout=60)
+    assert_same(results, [FEEDS["x"] * GAIN])
+    assert rest == [7, ""]
+    options.terminate = True
+    session.run_async(["y"], FEEDS, lambda *call: calls.put(call), 8, options)
+    results, data, problem = calls.get(timeout=60)
+    assert (results, data, "terminate" in problem) == ([], 8, True)
+
+
+@on_both
+def test_profiling_writes_an_event_for_each_run(engine, tmp_path):
+    options = engine.SessionOptions()
+    options.enable_profiling, options.profile_file_prefix = True, str(tmp_path / "trace")
+    session = engine.InferenceSession(DATA, options)
+    session.run(None, FEEDS), session.run(None, FEEDS, engine.RunOptions())
+    events = json.loads(Path(session.end_profiling()).read_text())
+    assert [event["name"] for event in events].count("model_run") == 2
+    assert engine.InferenceSession(DATA).end_profiling() == ""
+
+
+def test_private_attributes_that_libraries_read_are_alike(sessions):
+    for name in "_model_path", "_providers", "_provider_options":
+        assert getattr(sessions[0], name) == getattr(sessions[1], name)

@@ -63,8 +63,8 @@ def _convert(info: ValueInfo, value: Any) -> Array:
 def _typed(name: str, value: Any, dtype: DType) -> Array:
     try:
         # NumPy's own string types would turn numbers into text, and drop trailing NULs.
-        array = np.asarray(value, OBJECT if dtype == OBJECT else None)
-    except (TypeError, ValueError) as error:
+        array = np.asarray(value, OBJECT) if dtype == OBJECT else _view(value)
+    except (BufferError, RuntimeError, TypeError, ValueError) as error:
         problem = f"input {name!r} is not an array ({error})."
         raise InputError(problem, "feed an array, or lists of equal lengths.") from error
     if dtype == OBJECT:
@@ -87,6 +87,13 @@ def _typed(name: str, value: Any, dtype: DType) -> Array:
                 raise InputError(f"input {name!r} has {spread}.", fix)
     # Generated code knows a type by the identity of its object, which the view makes sure of.
     return np.require(array, dtype, ["C", "A", "E"]).view(dtype)
+
+
+def _view(value: Any) -> Array:
+    """Shares the memory of any array, buffer or DLPack object."""
+    if hasattr(value, "__dlpack__") and not hasattr(value, "__array__"):
+        return np.from_dlpack(value)
+    return np.asarray(memoryview(value) if type(value) is bytes else value)
 
 
 def _integer_limits(dtype: DType) -> Any:

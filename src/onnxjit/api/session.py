@@ -1,21 +1,26 @@
 """A loaded model, ready to run."""
 
+import os
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from typing import TYPE_CHECKING, Any, get_args
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NamedTuple, get_args
 
 from onnxjit.api.builder import Builder
 from onnxjit.api.feeds import describe, is_required, named_sizes, prepare, suggest
 from onnxjit.api.runner import Optimize, Options, Runner
+from onnxjit.api.shapes import InputShapes, dimension_names, fix_shapes
 from onnxjit.api.variants import Compiled, Variants
 from onnxjit.errors import InputError, OptionError, RunError, SequenceError
 from onnxjit.ir.dtypes import Array
 from onnxjit.ir.primitives import GuardFailed
 from onnxjit.loader.files import Source
-from onnxjit.loader.interface import NeedsFeeds, Variant, assemble
+from onnxjit.loader.interface import Axis, NeedsFeeds, Variant, assemble
 from onnxjit.loader.model import Metadata, ValueInfo
+from onnxjit.runtime.budget import Budget
 from onnxjit.runtime.cores import usable_cores
 from onnxjit.runtime.executable import Executable
+from onnxjit.runtime.stop import Stop
 
 if TYPE_CHECKING:
     from onnxjit.api.profile import Profile
@@ -29,14 +34,30 @@ def load(
     optimize: Optimize = "all",
     *,
     check_dims: bool = True,
+    input_shapes: InputShapes | None = None,
+    memory_limit: int | None = None,
 ) -> "Session":
     """Compiles a model, given as a path, bytes or an `onnx.ModelProto`.
 
     `threads` defaults to the cores that the process may use. `optimize="basic"` compiles without
     fusing, and `"none"` runs each step in NumPy. `precision="bf16"` lets products with constant
     weights round their operands to bfloat16. With `check_dims=False`, dimensions that share a name
-    may differ.
+    may differ. `input_shapes` fixes dynamic dimensions, with shapes by input or sizes by the name
+    of a dimension. `memory_limit` caps the bytes that hold the values between kernels.
     """
+    options = checked_options(device, threads, precision, optimize)
+    if memory_limit is not None:
+        if not (isinstance(memory_limit, int) and memory_limit >= 0):
+            raise OptionError(
+                f"memory_limit is {memory_limit!r}.", "pass a count of bytes, or None."
+            )
+        _choose("with a memory_limit, optimize", optimize, ["basic", "all"])
+    return Session(model, options, check_dims, input_shapes, memory_limit)
+
+
+def checked_options(
+    device: str, threads: int | None, precision: str | None, optimize: Optimize
+) -> Options:
     _choose("device", device, ["cpu"])
     _choose("precision", precision, [None] if optimize == "none" else [None, "bf16"])
     _choose("optimize", optimize, get_args(Optimize))
@@ -44,8 +65,7 @@ def load(
         raise OptionError(
             f"threads is {threads!r}.", "pass a number from 1, or None for all cores."
         )
-    options = Options(optimize=optimize, threads=threads or usable_cores(), precision=precision)
-    return Session(model, options, check_dims)
+    return Options(optimize=optimize, threads=threads or usable_cores(), precision=precision)
 
 
 def _choose(name: str, value: object, choices: Sequence[object]) -> None:
@@ -55,6 +75,22 @@ def _choose(name: str, value: object, choices: Sequence[object]) -> None:
 
 def _shapes(arrays: Mapping[str, Array]) -> dict[str, tuple[int, ...]]:
     return {name: array.shape for name, array in arrays.items()}
+
+
+class Memory(NamedTuple):
+    """In bytes. The arena holds the values between kernels, for every run in progress."""
+
+    weights: int
+    arena: int
+    peak_arena: int
+    limit: int | None
+
+
+def _lasting(source: Source) -> Source:
+    """A source that a change of folder, or of the caller's buffer, leaves as it is."""
+    if isinstance(source, str | os.PathLike):
+        return Path(source).absolute()
+    return bytes(source) if isinstance(source, bytearray | memoryview) else source
 
 
 class Session:
@@ -67,28 +103,53 @@ class Session:
     outputs: tuple[ValueInfo, ...]
     metadata: Metadata
 
-    def __init__(self, source: Source, options: Options, check_dims: bool) -> None:
+    def __init__(
+        self,
+        source: Source,
+        options: Options,
+        check_dims: bool,
+        input_shapes: InputShapes | None = None,
+        memory_limit: int | None = None,
+        dimensions: Mapping[str, int] | None = None,
+    ) -> None:
+        """`dimensions` are sizes by name, as in `input_shapes`, that the model need not have."""
+        source = _lasting(source)
         builder = Builder(source, options)
-        self._model = model = builder.interface
+        model, shapes = builder.interface, dict(input_shapes or {})
+        if dimensions:
+            shapes |= {
+                name: dimensions[name] for name in dimension_names(model) if name in dimensions
+            }
+        self._arguments = source, options, check_dims, shapes, memory_limit
+        self._fixed: dict[Axis, int] = {}
+        if shapes:
+            model, self._fixed = fix_shapes(model, shapes, tied=check_dims)
+        self._model, self._budget = model, Budget(memory_limit)
         self.inputs = tuple(info for info in model.inputs if info.name not in model.defaults)
         self.defaulted_inputs = tuple(info for info in model.inputs if info.name in model.defaults)
         self.outputs, self.metadata = model.outputs, model.metadata
         self.threads, self.optimize = options["threads"], options["optimize"]
         self._check_dims = check_dims
         self._output_names = tuple(info.name for info in model.outputs)
-        self._variants = Variants(builder.build)
+        self._variants = Variants(builder.build, self._fixed, self._budget)
         self._positions = {name: i for i, name in enumerate(self._output_names)}
         self._direct: Compiled | None = None
         self._last_run: Runner | dict[str, tuple[int, ...]] = {}
         self._compile_ahead()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A pickle holds what `load` was given. The cache spares the other process a compile."""
+        return type(self), self._arguments
 
     def _compile_ahead(self) -> None:
         """Compiles the usual variant now, unless it takes a first feed to tell which that is."""
         required = [info for info in self.inputs if is_required(self._model, info)]
         ranks = tuple((i.name, len(i.shape)) for i in required if i.shape is not None)
         if len(ranks) == len(self.inputs):
+            axes = ((name, axis) for name, rank in ranks for axis in range(rank))
+            sizes = tuple((axis, self._fixed[axis]) for axis in axes if axis in self._fixed)
             with suppress(NeedsFeeds, SequenceError):
-                self._prefer(self._variants.get(Variant(self._output_names, ranks)))
+                self._prefer(self._variants.get(Variant(self._output_names, ranks, sizes=sizes)))
 
     def _prefer(self, compiled: Compiled) -> None:
         if compiled.is_direct and compiled.variant.outputs == self._output_names:
@@ -114,7 +175,25 @@ class Session:
                 if not direct.gives_only_tensors:
                     results = assemble(direct.forms, results)
                 return results if outputs is None else [results[positions[n]] for n in outputs]
-        return self._prepare_and_run(feeds, outputs)
+        return self.run_until(None, feeds, outputs)
+
+    async def run_async(
+        self, feeds: Mapping[str, Any], outputs: Sequence[str] | None = None
+    ) -> dict[str, Any]:
+        """As `run`, on another thread. Cancelling it ends the run before the next kernel."""
+        import asyncio
+
+        stop = Stop()
+        try:
+            results = await asyncio.to_thread(self.run_until, stop, feeds, outputs)
+        finally:
+            stop.requested = True
+        return dict(zip(self._output_names if outputs is None else outputs, results))
+
+    @property
+    def memory(self) -> Memory:
+        budget = self._budget
+        return Memory(self._variants.weight_bytes(), budget.used, budget.peak, budget.limit)
 
     def profile(self, feeds: Mapping[str, Any], runs: int = 20) -> "Profile":
         """Each kernel's median time over `runs` runs, and its share of the machine's limits."""
@@ -133,12 +212,15 @@ class Session:
             raise conflict
         return conflict is None
 
-    def _prepare_and_run(
-        self, feeds: Mapping[str, Any], outputs: Sequence[str] | None
+    def run_until(
+        self, stop: Stop | None, feeds: Mapping[str, Any], outputs: Sequence[str] | None
     ) -> list[Any]:
+        """As `run_in_order`, but raises a `RunError` once `stop` is requested."""
         arrays = prepare(self._model, feeds)
         computed = self._computed_for(outputs)
-        compiled, results = self._variants.run(arrays, computed, tied=self._are_tied(arrays))
+        compiled, results = self._variants.run(
+            arrays, computed, tied=self._are_tied(arrays), stop=stop
+        )
         self._last_run = _shapes(arrays)
         self._prefer(compiled)
         return results if outputs is None else [results[computed.index(n)] for n in outputs]

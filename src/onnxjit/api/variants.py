@@ -1,7 +1,7 @@
 """Finds, or compiles, the variant of a model that suits the feeds."""
 
 import threading
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -10,6 +10,9 @@ from onnxjit.errors import UnsupportedError
 from onnxjit.ir.dtypes import OBJECT, Array
 from onnxjit.ir.primitives import FINITE, USUAL, GuardFailed
 from onnxjit.loader.interface import Axis, Forms, NeedsFeeds, Variant, assemble
+from onnxjit.runtime.budget import Budget
+from onnxjit.runtime.executable import Executable
+from onnxjit.runtime.stop import Stop
 
 MOST_VARIANTS = 32
 """How many compiled variants a session keeps. The one unused for longest goes first."""
@@ -40,13 +43,25 @@ class Compiled:
         compiled_in = {name for name, _, _ in self.variant.values}
         return {name: array for name, array in arrays.items() if name not in compiled_in}
 
+    def run(self, arrays: Mapping[str, Array], stop: Stop | None) -> list[Array] | None:
+        if stop:
+            stop.check()
+            if isinstance(self.runner, Executable):
+                return self.runner.run_until(stop, self.arguments(arrays))
+        return self.runner.run(self.arguments(arrays))
+
 
 class Variants:
-    def __init__(self, build: Callable[[Variant], tuple[Runner, Forms]]) -> None:
-        self._build = build
+    def __init__(
+        self,
+        build: Callable[[Variant], tuple[Runner, Forms]],
+        fixed: Iterable[Axis],
+        budget: Budget,
+    ) -> None:
+        self._build, self._budget = build, budget
         self._compiled: dict[Variant, Compiled] = {}
         self._needed_values: set[str] = set()
-        self._needed_axes: set[Axis] = set()
+        self._needed_axes: set[Axis] = set(fixed)
         self._lock = threading.Lock()
 
     def get(self, variant: Variant) -> Compiled:
@@ -54,21 +69,34 @@ class Variants:
             compiled = self._compiled.pop(variant, None)
             if compiled is None:
                 runner, forms = self._build(variant)
+                if isinstance(runner, Executable):
+                    runner.charge_to(self._budget)
                 compiled = Compiled(variant, runner, forms, all(form == "tensor" for form in forms))
             self._compiled[variant] = compiled
             if len(self._compiled) > MOST_VARIANTS:
                 del self._compiled[next(iter(self._compiled))]
             return compiled
 
+    def weight_bytes(self) -> int:
+        with self._lock:
+            runners = [compiled.runner for compiled in self._compiled.values()]
+        blocks = (x.image.weights for x in runners if isinstance(x, Executable))
+        return sum({x.ctypes.data: x.nbytes for x in blocks if x is not None}.values())
+
     def run(
-        self, arrays: Mapping[str, Array], outputs: tuple[str, ...], *, tied: bool
+        self,
+        arrays: Mapping[str, Array],
+        outputs: tuple[str, ...],
+        *,
+        tied: bool,
+        stop: Stop | None = None,
     ) -> tuple[Compiled, list[Any]]:
         refuted: frozenset[str] = frozenset()
         tried = {refuted}
         while True:
             compiled = self._suited(arrays, Variant(outputs, (), tied=tied, refuted=refuted))
             try:
-                results = compiled.runner.run(compiled.arguments(arrays))
+                results = compiled.run(arrays, stop)
             except GuardFailed as failure:
                 refuted ^= {failure.assumption}
                 if refuted in tried:

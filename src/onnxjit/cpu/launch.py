@@ -93,6 +93,9 @@ class Launchers:
     def _define_timer(self) -> None:
         f = self._module.function("launch", BIT, PTR, PTR, PTR, I64, attributes="noinline")
         frame, words, launcher, number = f.parameters
+        stop = f.load(word(frame, layout.STOP), PTR)
+        with f.when(stop.differs(0)), f.when(f.load(stop, I64).differs(0)):
+            ask(frame, layout.POLL)
         clocks = f.load(word(frame, layout.CLOCKS), PTR)
         with f.when(clocks.equals(0)):
             f.ret(f.call(launcher, BIT, frame, words))

@@ -13,10 +13,12 @@ from onnxjit.ir.evaluate import concrete
 from onnxjit.native.jit import Library, python_symbols
 from onnxjit.native.target import host_target
 from onnxjit.runtime import image as layout
+from onnxjit.runtime.budget import Budget
 from onnxjit.runtime.handles import Handles
 from onnxjit.runtime.image import Image
 from onnxjit.runtime.memory import pack_together
 from onnxjit.runtime.service import Service
+from onnxjit.runtime.stop import Stop
 from onnxjit.runtime.workers import SHARE, Pool, shared_pool
 
 NEW_ARRAY, SET_BASE = "numpy_new_array", "numpy_set_base"
@@ -84,12 +86,16 @@ class Executable:
         places = (*image.inputs.values(), *image.outputs, *(y for x in hosts for y in x.outputs))
         if any(place.dtype == OBJECT for place in places):
             self.run = self._run_with_objects  # type: ignore[method-assign]
+        self.charge_to(Budget())
+
+    def charge_to(self, budget: Budget) -> None:
+        """Starts afresh, with arenas that count against `budget`."""
+        self._budget = budget
         self._idle = [self._new_frame()]
 
     def _new_frame(self) -> _Frame:
         words = self._blank.copy()
-        service = Service(self.image, words, Handles(self.image.handles))
-        words[layout.SERVICE] = id(service)
+        service = Service(self.image, words, Handles(self.image.handles), self._budget)
         return _Frame(_new_builtin(self._definition, words, None), service)
 
     def run(self, feeds: Mapping[str, Array]) -> list[Array] | None:
@@ -106,6 +112,12 @@ class Executable:
 
     def _run_with_objects(self, feeds: Mapping[str, Array]) -> list[Array] | None:
         with self._borrowed() as frame:
+            return self._through_handles(frame, feeds)
+
+    def run_until(self, stop: Stop, feeds: Mapping[str, Array]) -> list[Array] | None:
+        """As `run`, but raises before the next kernel once `stop` is requested."""
+        with self._borrowed() as frame:
+            frame.service.stop, frame.service.frame[layout.STOP] = stop, stop.address
             return self._through_handles(frame, feeds)
 
     def run_timed(self, feeds: Mapping[str, Array]) -> tuple[Array, dict[Symbol, int]]:
@@ -125,7 +137,8 @@ class Executable:
         try:
             yield frame
         finally:
-            frame.service.frame[layout.CLOCKS] = 0
+            frame.service.frame[layout.CLOCKS] = frame.service.frame[layout.STOP] = 0
+            frame.service.stop = None
             frame.service.handles.truncate(len(self.image.handles))
             self._idle.append(frame)
 

@@ -5,13 +5,16 @@ import math
 
 import numpy as np
 
+from onnxjit.errors import RunError
 from onnxjit.ir.dims import Symbol
 from onnxjit.ir.dtypes import INT64, OBJECT, Array, DType
 from onnxjit.ir.evaluate import call_host, concrete
 from onnxjit.runtime import image as layout
+from onnxjit.runtime.budget import Budget
 from onnxjit.runtime.handles import Handles
 from onnxjit.runtime.image import HostCall, Image, Place
 from onnxjit.runtime.memory import ALIGNMENT, allocate
+from onnxjit.runtime.stop import Stop
 
 
 def stored_as(dtype: DType) -> DType:
@@ -19,10 +22,14 @@ def stored_as(dtype: DType) -> DType:
 
 
 class Service:
-    """Owns one frame, and the arena: the blocks that its slots point to, which only ever grow."""
+    """Owns one frame, and the arena: the blocks that its slots point to."""
 
-    def __init__(self, image: Image, frame: Array, handles: Handles) -> None:
+    def __init__(self, image: Image, frame: Array, handles: Handles, budget: Budget) -> None:
         self.image, self.frame, self.handles = image, frame, handles
+        self.budget = budget
+        self.stop: Stop | None = None
+        frame[layout.SERVICE] = id(self)
+        self._blank = frame.copy()
         self.blocks: dict[int, Array] = {}
         self.leases: dict[int, memoryview] = {}
 
@@ -31,7 +38,10 @@ class Service:
             self._grow(slot, size, keep=request == layout.GROW_KEEPING)
         elif request == layout.RENEW:
             self._renew(slot, size)
-        elif request != layout.POLL:  # Entering Python has already run any signal handler.
+        elif request == layout.POLL:  # Entering Python has already run any signal handler.
+            if self.stop:
+                self.stop.check()
+        else:
             action = self.image.requests[request - layout.FIRST_REQUEST]
             if not isinstance(action, HostCall):
                 raise action.check.failure(self.sizes(), action.origin)
@@ -43,12 +53,26 @@ class Service:
     def _grow(self, slot: int, size: int, *, keep: bool = False) -> None:
         address, capacity = self.frame[slot : slot + 2].tolist()
         # Sizes that creep up, as a cache's do, would otherwise cost an allocation in each run.
-        block = allocate(max(size + ALIGNMENT, capacity + capacity // 2))
+        roomy = keep or self.budget.limit is None
+        size = max(size + ALIGNMENT, capacity + capacity // 2 if roomy else 0)
+        try:
+            self.budget.change(self, size - len(self.blocks.get(address, ())))
+            block = allocate(size)
+        except RunError:
+            self._empty()
+            raise
         if keep and address:
             block[:capacity] = self.blocks[address]
         self.blocks[block.ctypes.data] = block
         self.frame[slot : slot + 2] = block.ctypes.data, block.size
         self.blocks.pop(address, None)
+
+    def _empty(self) -> None:
+        """Gives back what a run that is too large has taken, which would starve smaller ones."""
+        self.frame[:] = self._blank
+        self.blocks.clear()
+        self.leases.clear()
+        self.budget.release(self)
 
     def _renew(self, lease: int, size: int) -> None:
         # NumPy would point a view's base past an array, and so not count as using it.

@@ -1,0 +1,1 @@
+"""The part of onnxruntime's tools for transformers that Optimum imports."""

@@ -1,0 +1,35 @@
+"""Counts the memory that a session's arenas hold, and keeps it under a limit."""
+
+import threading
+from weakref import WeakKeyDictionary
+
+from onnxjit.errors import RunError
+
+
+class Budget:
+    def __init__(self, limit: int | None = None) -> None:
+        self.limit, self.peak = limit, 0
+        self._held: WeakKeyDictionary[object, int] = WeakKeyDictionary()
+        self._lock = threading.RLock()
+
+    @property
+    def used(self) -> int:
+        with self._lock:
+            return sum(self._held.values())
+
+    def change(self, owner: object, more: int) -> None:
+        """Raises if `owner` may not hold `more` bytes than it does."""
+        with self._lock:
+            wanted = self.used + more
+            if self.limit is not None and wanted > self.limit:
+                raise RunError(
+                    f"the run needs at least {wanted:,} bytes of arena, "
+                    f"but memory_limit is {self.limit:,}.",
+                    "feed a smaller batch or a shorter input, or raise memory_limit.",
+                )
+            self._held[owner] = self._held.get(owner, 0) + more
+            self.peak = max(self.peak, wanted)
+
+    def release(self, owner: object) -> None:
+        with self._lock:
+            self._held.pop(owner, None)

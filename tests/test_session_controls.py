@@ -1,0 +1,165 @@
+"""Fixed shapes, foreign arrays, pickling, cancelling and the memory limit."""
+
+import array
+import asyncio
+import multiprocessing
+import pickle
+import threading
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
+
+import numpy as np
+import pytest
+from harness import assert_same, normal, parse
+
+import onnxjit
+from onnxjit.api.feeds import prepare
+
+ADD = parse("g (float[n, m] a, float[n, 2] b) => (float[n, m] y) { y = Add(a, b) }")
+FEEDS = {"a": normal(3, 2), "b": normal(3, 2, seed=1)}
+SUM = FEEDS["a"] + FEEDS["b"]
+
+
+@pytest.mark.parametrize("optimize", ["none", "all"])
+@pytest.mark.parametrize("shapes", [{"a": [3, None]}, {"b": (3, 2)}, {"n": 3}])
+def test_input_shapes_fix_a_dimension_wherever_it_is_named(shapes, optimize):
+    session = onnxjit.load(ADD, optimize=optimize, input_shapes=shapes)
+    declared = [value.shape for value in session.inputs + session.outputs]
+    assert declared == [(3, "m"), (3, 2), (3, "m")]
+    assert_same(session.run(FEEDS)["y"], SUM)
+    for name in FEEDS:
+        with pytest.raises(onnxjit.InputError, match="static dim 0 must be 3, not 1"):
+            session.run(FEEDS | {name: normal(1, 2)})
+
+
+def test_input_shapes_give_a_rank_to_an_input_without_one():
+    session = onnxjit.load(parse("g (float[] x) => (y) { y = Neg(x) }"), input_shapes={"x": [2]})
+    assert session([1, 2]).tolist() == [-1, -2]
+    with pytest.raises(onnxjit.InputError):
+        session([1, 2, 3])
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"input_shapes": {"c": [1, 2]}},
+        {"input_shapes": {"k": 1}},
+        {"input_shapes": {"a": [1]}},
+        {"input_shapes": {"b": [1, 3]}},
+        {"input_shapes": {"a": [-1, 2]}},
+        {"input_shapes": {"n": 1.5}},
+        {"input_shapes": {"a": [1, 2], "b": [2, 2]}},
+        {"memory_limit": -1},
+        {"memory_limit": 1000, "optimize": "none"},
+    ],
+)
+def test_an_option_that_cannot_hold_is_refused(options):
+    with pytest.raises(onnxjit.OptionError, match=next(iter(options))):
+        onnxjit.load(ADD, **options)
+
+
+class OnlyDLPack:
+    def __init__(self, x):
+        self.__dlpack__, self.__dlpack_device__ = x.__dlpack__, x.__dlpack_device__
+
+
+@pytest.mark.parametrize("wrap", [OnlyDLPack, memoryview, onnxjit.OrtValue.ortvalue_from_numpy])
+def test_a_foreign_array_is_read_in_place(wrap):
+    session, feeds = onnxjit.load(ADD), {name: wrap(x) for name, x in FEEDS.items()}
+    assert_same(session.run(feeds)["y"], SUM)
+    assert np.shares_memory(prepare(session._model, feeds)["a"], FEEDS["a"])
+    assert_same(session(wrap(FEEDS["a"][::-1]), FEEDS["b"]), FEEDS["a"][::-1] + FEEDS["b"])
+
+
+@pytest.mark.parametrize("buffer", [b"\1\2", bytearray([1, 2]), array.array("B", [1, 2])])
+def test_a_buffer_of_bytes_is_a_tensor(buffer):
+    session = onnxjit.load(parse("g (uint8[n] x) => (y) { y = Add(x, x) }"))
+    assert session(buffer).tolist() == [2, 4]
+
+
+def test_a_pickle_keeps_the_options_and_outlives_a_change_of_folder(tmp_path, monkeypatch):
+    (tmp_path / "add.onnx").write_bytes(ADD.SerializeToString())
+    monkeypatch.chdir(tmp_path)
+    session = onnxjit.load("add.onnx", threads=1, input_shapes={"n": 3}, memory_limit=1 << 20)
+    monkeypatch.chdir(tmp_path.parent)
+    copy = pickle.loads(pickle.dumps(session))
+    assert (copy.threads, copy.inputs, copy.memory.limit) == (1, session.inputs, 1 << 20)
+    assert_same(copy.run(FEEDS)["y"], SUM)
+
+
+def test_sessions_run_in_another_process():
+    plain, compatible = onnxjit.load(ADD), onnxjit.InferenceSession(ADD.SerializeToString())
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        assert_same(pool.submit(plain.run, FEEDS).result()["y"], SUM)
+        assert_same(pool.submit(compatible.run, None, FEEDS).result(), [SUM])
+
+
+STARTED, RELEASED, REACHED = threading.Event(), threading.Event(), []
+
+
+@onnxjit.host_op("Gate", domain="controls", results=lambda x: (x.dtype, x.shape))
+def gate(x):
+    REACHED.append(x.tolist())
+    STARTED.set()
+    assert RELEASED.wait(60)
+    return x
+
+
+@pytest.fixture
+def gated():
+    """One kernel, between two steps that say when they are reached and wait to be let go."""
+    STARTED.clear(), RELEASED.clear(), REACHED.clear()
+    model = parse("g (float[n] x) => (y) { a = controls.Gate(x) b = Neg(a) y = controls.Gate(b) }")
+    if all(opset.domain != "controls" for opset in model.opset_import):
+        model.opset_import.add(domain="controls", version=1)
+    return model
+
+
+def test_terminate_ends_a_run_before_its_next_kernel(gated):
+    session, options = onnxjit.InferenceSession(gated), onnxjit.RunOptions()
+    with ThreadPoolExecutor(1) as pool:
+        run = pool.submit(session.run, None, {"x": [1]}, options)
+        assert STARTED.wait(60)
+        options.terminate = True
+        RELEASED.set()
+        with pytest.raises(onnxjit.RunError, match="terminate"):
+            run.result()
+    assert REACHED == [[1]]
+    assert session.run(None, {"x": [2]})[0].tolist() == [-2]
+    options.terminate = False
+    assert session.run(None, {"x": [3]}, options)[0].tolist() == [-3]
+
+
+def test_cancelling_an_awaited_run_ends_it(gated):
+    session = onnxjit.load(gated)
+
+    async def cancel():
+        task = asyncio.create_task(session.run_async({"x": [1]}))
+        assert await asyncio.to_thread(STARTED.wait, 60)
+        task.cancel()
+        with pytest.raises(asyncio.CancelledError):
+            await task
+        RELEASED.set()
+
+    asyncio.run(cancel())
+    assert REACHED == [[1]]
+    assert asyncio.run(session.run_async({"x": [2]}, ["b"]))["b"].tolist() == [-2]
+
+
+def test_the_memory_limit_refuses_a_large_run_and_spares_the_next():
+    model = parse(
+        "g (float[n, 64] x) => (y) { a = MatMul(x, w) b = MatMul(a, a2) y = Softmax(b) }",
+        w=normal(64, 512),
+        a2=normal(512, 8, seed=1),
+    )
+    small, large = normal(4, 64) / 64, normal(8192, 64)
+    free = onnxjit.load(model, threads=1, optimize="basic")
+    free(large)
+    assert free.memory.arena == free.memory.peak_arena >= 8192 * 512 * 4
+    assert free.memory.weights >= 4 * (64 * 512 + 512 * 8)
+    limited = onnxjit.load(model, threads=1, optimize="basic", memory_limit=4 << 20)
+    assert_same(limited(small), free(small))
+    with pytest.raises(onnxjit.RunError, match="memory_limit is 4,194,304"):
+        limited(large)
+    assert limited.memory.arena == 0
+    assert_same(limited(small), free(small))
+    assert 0 < limited.memory.arena <= limited.memory.peak_arena <= 4 << 20

@@ -4,7 +4,7 @@ import itertools
 
 import numpy as np
 import pytest
-from harness import assert_same, normal, one_node, oracle, parse
+from harness import assert_same, check, normal, one_node, oracle, parse
 from inspection import softmax, whole
 
 import onnxjit
@@ -271,3 +271,18 @@ def test_trees_of_uneven_depth(trees, threads):
         assert runner.run({"x": x})[0].tolist() == [
             [leaf(row, n) for n in range(trees)] for row in x
         ]
+
+
+def test_a_very_long_sum_does_not_drift():
+    x = np.full(30_000_000, 0.1, np.float32)
+    model, feeds = one_node("ReduceSum", {"x": x}, keepdims=0)
+    check(model, feeds, expected=[np.float32(x.sum(dtype=np.float64))], levels=["all"])
+
+
+def test_the_parts_of_a_long_concat_share_their_code():
+    parts = {f"x{i}": normal(2, 3, seed=i) for i in range(200)}
+    inputs = ", ".join(f"float[n,3] {name}" for name in parts)
+    model = parse(f"g ({inputs}) => (float[] y) {{ y = Concat<axis=1>({', '.join(parts)}) }}")
+    session = onnxjit.load(model)
+    assert_same(session.run(parts)["y"], np.concatenate(list(parts.values()), 1))
+    assert len({use.kernel for use in session.profile(parts, runs=1).kernels}) == 1

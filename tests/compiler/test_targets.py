@@ -39,7 +39,7 @@ TARGETS = {
     "dotprod": (
         describe(ARM, "neoverse-n1", frozenset({"dotprod"})),
         NEON_FMA,
-        "smlal|smull|sdot",
+        "sdot",
         "sdot",
     ),
     "i8mm": (
@@ -137,7 +137,7 @@ def test_tiles_use_the_best_instruction_and_keep_their_sums_in_registers(name, m
     functions = re.findall(r"(?ms)^(tile_\w+):(.*?)^\.Lfunc_end", capsys.readouterr().err)
     loops = [(function, loop) for function, text in functions for loop in innermost_loops(text)]
     for kinds, instruction in zip(
-        ["tile_float32", "tile_(uint8|int16)", "tile_(int8|int16)"], instructions
+        ["tile_float32", "tile_(u?int8|int16)", "tile_(int8|int16)"], instructions
     ):
         assert any(re.match(kinds, f) and re.search(instruction, loop) for f, loop in loops), kinds
     spill = r"%[xyz]mm\d+, -?\d*\(%r[sb]p\)" if target.is_x86 else r"st[rp]\s+q.*\[(sp|x29)"

@@ -8,6 +8,7 @@ from onnxjit import debug
 from onnxjit.api.runner import Optimize, Runner
 from onnxjit.cpu.compile import compile_program
 from onnxjit.cpu.schedule import Machine
+from onnxjit.cpu.tiles import fastest_bytes
 from onnxjit.ir import evaluate
 from onnxjit.ir.dtypes import Array
 from onnxjit.ir.graph import Graph
@@ -36,12 +37,17 @@ class Interpreted:
 
 
 def build(
-    graph: Graph, refuted: frozenset[str], optimize: Optimize, threads: int, precision: str | None
+    graph: Graph,
+    refuted: frozenset[str],
+    optimize: Optimize,
+    threads: int,
+    precision: str | None = None,
 ) -> Runner:
     debug.show("graph", graph)
     if optimize == "none":
         return Interpreted(graph)
-    simplify(graph, algebraic=optimize == "all")
+    target = host_target()
+    simplify(graph, algebraic=optimize == "all", activations=fastest_bytes(target))
     debug.show("optimized", graph)
     program = lower(graph, fuse=optimize == "all")
     if optimize == "all":
@@ -49,5 +55,5 @@ def build(
     if debug.is_on("kernels"):
         debug.show("kernels", Printer().program(program))
     finite = optimize == "all" and FINITE not in refuted
-    machine = Machine(host_target(), threads, finite, bfloat16=precision == "bf16")
+    machine = Machine(target, threads, finite, bfloat16=precision == "bf16")
     return Executable(compile_program(program, machine))

@@ -18,11 +18,12 @@ from onnxjit.ir import dims
 from onnxjit.ir.dims import Symbol
 from onnxjit.ir.primitives import FINITE, Guard
 from onnxjit.kernels import program as k
+from onnxjit.kernels.rebase import rebased
 from onnxjit.kernels.scalar import Buffer, Packed
 from onnxjit.kernels.text import Printer
 from onnxjit.native.function import Module
 from onnxjit.native.jit import clock
-from onnxjit.native.values import BIT, I32, I64, PTR, Kind, Value
+from onnxjit.native.values import BIT, I64, PTR, Kind, Value
 from onnxjit.runtime import image as layout
 from onnxjit.runtime.image import LaunchInfo
 from onnxjit.runtime.workers import SHARE
@@ -64,7 +65,10 @@ def schedule(kernel: k.Kernel, machine: Machine) -> Schedule:
 
 @dataclass(frozen=True)
 class _Arguments:
-    """A kernel finds its `operands` through `words`, a table that differs from use to use."""
+    """A kernel finds its `operands` through `words`, a table that differs from use to use.
+
+    It has the frame's word for each operand, and then an offset in bytes for each buffer.
+    """
 
     operands: list[Buffer | Symbol]
     frame: Value
@@ -75,13 +79,14 @@ class _Arguments:
         return self.frame.function.pure(f"load {kind.name}, {place}", kind, 1, place)
 
     def word(self, operand: Buffer | Symbol) -> Value:
-        return self._read(self.words.moved(self.operands.index(operand), I32), I32).to(I64)
+        return self._read(word(self.words, self.operands.index(operand)), I64)
 
     def size(self, symbol: Symbol) -> Value:
         return self._read(word(self.frame, self.word(symbol)), I64)
 
     def pointer(self, buffer: Buffer) -> Value:
-        return self._read(word(self.frame, self.word(buffer)), PTR)
+        offset = self._read(word(self.words, len(self.operands) + self.operands.index(buffer)), I64)
+        return self._read(word(self.frame, self.word(buffer)), PTR).moved(offset)
 
 
 class Launchers:
@@ -107,15 +112,15 @@ class Launchers:
 
     def emit(self, frame: Value, step: k.Launch) -> Value:
         """Runs a kernel. The result is false on an error."""
-        printer = Printer()
-        printer.kernel(step.kernel)
+        printer, (kernel, starts) = Printer(), rebased(step.kernel)
+        printer.kernel(kernel)
         text, names = printer.signature()
         buffers, sizes = list(printer.buffers), [self._frame.named[name] for name in names]
         private = k.private_buffers(step.kernel)
         key = text, tuple(map(dims.bounds, sizes))
         if key not in self._names:
             name = self._names[key] = f"{type(step.kernel).__name__.lower()}{len(self._names)}"
-            plan, written = schedule(step.kernel, self._machine), set(step.writes()) - set(private)
+            plan, written = schedule(kernel, self._machine), set(step.writes()) - set(private)
             self._define_kernel(name, plan, [*buffers, *sizes])
             self._define_launch(
                 name, plan, [*buffers, *sizes], [x for x in buffers if x in written]
@@ -124,7 +129,8 @@ class Launchers:
         traffic = dims.total(x.size * x.dtype.itemsize for x in buffers if x not in private)
         launches.append(LaunchInfo(name, step.origins, k.operations(step.kernel), traffic))
         slots = [0 if x in private else self._frame.slot(x) for x in buffers]
-        words = f.table([*slots, *map(self._frame.symbol, sizes)], I32)
+        offsets = (starts.get(x, 0) * x.dtype.itemsize for x in buffers)
+        words = f.table([*slots, *map(self._frame.symbol, sizes), *offsets], I64)
         launcher = f.address_of(f"launch_{name}")
         return f.call("launch", BIT, frame, words, launcher, len(launches) - 1)
 

@@ -5,6 +5,7 @@ from onnxjit.cpu.schedule import Machine, Schedule, Scratch, Span, Task
 from onnxjit.cpu.site import Site, unsigned_quotient, widest_regular
 from onnxjit.ir import dims
 from onnxjit.ir.dims import Dim, Symbol
+from onnxjit.ir.dtypes import is_float
 from onnxjit.ir.scalars import FLOAT_FUNCTIONS
 from onnxjit.kernels import nests, scalar
 from onnxjit.kernels import program as k
@@ -15,6 +16,8 @@ from onnxjit.native.values import Value
 
 _CHUNK = 2048
 """A long innermost loop is shared among threads in pieces of this many elements."""
+
+_LONGEST_SUM = 8192
 
 
 def cost(*values: Scalar) -> int:
@@ -64,17 +67,31 @@ def emit_store(site: Site, store: k.Store, loops: k.Loops) -> None:
 
 
 def _fold_along_row(site: Site, fold: Fold) -> Value:
+    *outer, loop = fold.loops
+    size, lanes = extent(loop), widths(site.target, loop, fold.body)[-1]
+    rounds = fold.combiner == "add" and is_float(fold.dtype)
+    if not rounds or dims.at_most(trips(fold.loops), _LONGEST_SUM) == 1:
+        return arithmetic.join_lanes(fold.combiner, _fold_stretch(site, fold, tuple(outer), None))
+    # Summing long rows in stretches keeps late terms from being rounded away.
+    total = site.new_total(fold, lanes)
+    for inner in site.nest(tuple(outer)):
+        for span in Span.up_to(site.dim(size)).pieces(_LONGEST_SUM):
+            total.set(total.get() + _fold_stretch(inner, fold, (), span))
+    return arithmetic.join_lanes("add", total.get())
+
+
+def _fold_stretch(site: Site, fold: Fold, outer: k.Loops, span: Span | None) -> Value:
+    """A vector of partial results, over `outer` and a span of the fold's last loop."""
     loop = fold.loops[-1]
     wide, lanes = widths(site.target, loop, fold.body)
     totals = {count: site.new_total(fold, count) for count in (wide, lanes)}
-    size = extent(loop)
-    for outer in site.nest(fold.loops[:-1]):
-        for inner in outer.vectors(loop, [wide, lanes], masked_tail=True):
+    for line in site.nest(outer):
+        for inner in line.vectors(loop, [wide, lanes], *(span or ()), masked_tail=True):
             inner.accumulate(fold, totals[inner.lanes], masked=True)
     total = arithmetic.join_lanes(fold.combiner, totals[wide].get(), lanes)
-    if wide != lanes and not (isinstance(size, int) and size % wide == 0):
-        total = arithmetic.join(fold.combiner, total, totals[lanes].get())
-    return arithmetic.join_lanes(fold.combiner, total)
+    if wide == lanes or extent(loop) % wide == 0:
+        return total
+    return arithmetic.join(fold.combiner, total, totals[lanes].get())
 
 
 def schedule_store(store: k.Store, machine: Machine) -> Schedule:

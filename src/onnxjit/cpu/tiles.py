@@ -109,6 +109,12 @@ def byte_instruction(target: Target, left: DType, right: DType) -> str | None:
     return None
 
 
+def fastest_bytes(target: Target) -> DType:
+    """The type of left operand that is best for int8 weights."""
+    signed_only = byte_instruction(target, INT8, INT8) and not byte_instruction(target, UINT8, INT8)
+    return INT8 if signed_only else UINT8
+
+
 def pair_instruction(target: Target) -> str | None:
     """The instruction that adds two bfloat16 products to each float32 lane, if there is one."""
     if target.isa == "avx512" and "avx512bf16" in target.features:

@@ -1,5 +1,8 @@
 """The passes, in the order that they run."""
 
+from functools import partial
+
+from onnxjit.ir.dtypes import UINT8, DType
 from onnxjit.ir.graph import Graph
 from onnxjit.passes import algebra, quantised
 from onnxjit.passes.fold import ConstantFolder
@@ -12,15 +15,15 @@ RULES: tuple[Rule, ...] = (
     algebra.reduce_in_two_steps,
     algebra.one_hot_as_lookup,
     algebra.gather_before_decoding,
-    quantised.unsigned_times_signed,
 )
 
 
-def optimize(graph: Graph, *, algebraic: bool) -> None:
+def optimize(graph: Graph, *, algebraic: bool, activations: DType = UINT8) -> None:
+    """`activations` is the byte type that the processor multiplies fastest by int8."""
     if algebraic:
         rewrite(graph, [quantised.contract_before_dequantising])
     rewrite(graph, [ConstantFolder()])
     if algebraic:
         rewrite(graph, [HalfWidener()])
-        rewrite(graph, RULES)
+        rewrite(graph, [*RULES, partial(quantised.match_signedness, activations)])
         rewrite(graph, [ConstantFolder()])

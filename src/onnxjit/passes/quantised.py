@@ -70,17 +70,17 @@ def contract_before_dequantising(node: Node) -> Tensor | None:
     return cast(_byte_product(node, kind.axes, a, b, depth), FLOAT32) * (a_scale * b_scale)
 
 
-def unsigned_times_signed(node: Node) -> Tensor | None:
-    """Shifts activations to uint8 and constant weights to int8. The sums stay exactly the same."""
+def match_signedness(activations: DType, node: Node) -> Tensor | None:
+    """Shifts activations to this type and constant weights to int8. The sums stay the same."""
     if not isinstance(kind := node.primitive, p.Contract) or node.outputs[0].dtype != INT32:
         return None
     a, b = node.inputs if stored(node.inputs[0]) is None else node.inputs[::-1]
     if stored(b) is None or a.dtype not in _BYTES or b.dtype not in _BYTES:
         return None
-    if (a.dtype, b.dtype) == (UINT8, INT8) or (depth := _depth(a, b, kind.axes)) is None:
+    if (a.dtype, b.dtype) == (activations, INT8) or (depth := _depth(a, b, kind.axes)) is None:
         return None
     zero = constant(0, INT32)
-    return _byte_product(node, kind.axes, _Codes(a, zero), _Codes(b, zero), depth)
+    return _byte_product(node, kind.axes, _Codes(a, zero), _Codes(b, zero), depth, activations)
 
 
 def _depth(a: Tensor, b: Tensor, axes: tuple[int, ...]) -> Dim | None:
@@ -91,11 +91,13 @@ def _depth(a: Tensor, b: Tensor, axes: tuple[int, ...]) -> Dim | None:
     return dims.product(a.shape[axis] for axis in axes)
 
 
-def _byte_product(node: Node, axes: tuple[int, ...], a: _Codes, b: _Codes, depth: Dim) -> Tensor:
+def _byte_product(
+    node: Node, axes: tuple[int, ...], a: _Codes, b: _Codes, depth: Dim, activations: DType = UINT8
+) -> Tensor:
     def sums(x: _Codes) -> Tensor:
         return reduce("add", cast(x.codes, INT32), axes)
 
-    a, b = a.as_type(UINT8), b.as_type(INT8)
+    a, b = a.as_type(activations), b.as_type(INT8)
     raw = emit(node.primitive, [a.codes, b.codes], INT32, node.outputs[0].shape)
     zero_points = a.zero_point, b.zero_point
     return without_zero_points(raw, depth, zero_points, (partial(sums, a), partial(sums, b)))

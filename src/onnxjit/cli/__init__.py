@@ -1,13 +1,12 @@
 """The `onnxjit` command. Each subcommand imports what it needs, so that help is quick."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import Annotated
 
 import typer
 
 from onnxjit import __version__
-from onnxjit.errors import OnnxJitError
+from onnxjit.cli import bench, cache, check, demo, execute, graph, info, profile, run
+from onnxjit.cli.terminal import without_tracebacks
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 
@@ -16,15 +15,6 @@ def _print_version(wanted: bool) -> None:
     if wanted:
         typer.echo(f"onnxjit {__version__}")
         raise typer.Exit
-
-
-@contextmanager
-def _errors_as_messages() -> Iterator[None]:
-    try:
-        yield
-    except OnnxJitError as error:
-        typer.echo(f"Error: {error}", err=True)
-        raise typer.Exit(1) from None
 
 
 @app.callback()
@@ -37,10 +27,17 @@ def main(
     """Compiles ONNX models to native code, and runs them."""
 
 
-@app.command()
-def demo() -> None:
-    """Classify handwritten digits with a small model that ships with onnxjit."""
-    from onnxjit.demo.classify import report
+for _command in (
+    demo.demo,
+    info.info,
+    run.run,
+    bench.bench,
+    check.check,
+    profile.profile,
+    graph.graph,
+    cache.cache,
+):
+    app.command()(without_tracebacks(_command))
 
-    with _errors_as_messages():
-        typer.echo(report())
+# A script keeps its own options, and its own tracebacks.
+app.command("exec", context_settings={"allow_interspersed_args": False})(execute.execute)

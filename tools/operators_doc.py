@@ -6,7 +6,7 @@ from typing import Any
 
 import onnx
 
-from onnxjit.loader.read import OLDEST_OPSET
+from onnxjit.loader.upgrade import OLDEST_OPSET
 from onnxjit.ops.registry import OPERATORS, find
 
 INTRODUCTION = f"""\

@@ -1,15 +1,13 @@
 """Reads a model from wherever the user has it, and says what a file is when it is not ONNX."""
 
 import onnx
-import onnx.version_converter
 from google.protobuf.message import DecodeError
 
-from onnxjit.errors import ModelError, UnsupportedError
-from onnxjit.loader.decode import Decoder, opsets_of
+from onnxjit.errors import ModelError
+from onnxjit.loader.decode import Decoder
 from onnxjit.loader.files import Files, Source
 from onnxjit.loader.model import Model
-
-OLDEST_OPSET = 7
+from onnxjit.loader.upgrade import upgraded
 
 _LOOKALIKES = [
     (0, b"version https://git-lfs", "a Git LFS pointer", "fetch the real file: git lfs pull."),
@@ -28,7 +26,7 @@ def read_model(source: Source) -> Model:
 def read_files(files: Files) -> Model:
     name = repr(str(files.path)) if files.path else "the data"
     proto = _parse(files.main(), name) if files.proto is None else files.proto
-    return Decoder(files).model(_upgraded(proto))
+    return Decoder(files).model(upgraded(proto))
 
 
 def _parse(data: bytes, name: str) -> onnx.ModelProto:
@@ -44,14 +42,3 @@ def _parse(data: bytes, name: str) -> onnx.ModelProto:
             raise ModelError(f"{name} is not an ONNX model: it is {kind}.", fix)
     state = "it is cut short, damaged or of another format" if data else "it is empty"
     raise ModelError(f"{name} is not an ONNX model: {state}.", "download or export it again.")
-
-
-def _upgraded(proto: onnx.ModelProto) -> onnx.ModelProto:
-    opset = opsets_of(proto.opset_import).get("", OLDEST_OPSET)
-    if opset >= OLDEST_OPSET or all(node.domain for node in proto.graph.node):
-        return proto
-    try:
-        return onnx.version_converter.convert_version(proto, OLDEST_OPSET)
-    except (RuntimeError, onnx.version_converter.ConvertError) as error:
-        problem = f"the model has opset {opset}, and cannot be upgraded: {error}"
-        raise UnsupportedError(problem, f"export it with opset {OLDEST_OPSET} or later.") from error

@@ -221,7 +221,7 @@ def _reindex(
     if view.valid == 1 and x.dtype != OBJECT:
         source = [dims.substitute(index, sizes) for index in view.source]
         offset = dims.total(index * step for index, step in zip(source, x.strides))
-        steps = [dims.stride(offset, axis) for axis in axes]
+        steps = [dims.stride(offset, axis) if n > 1 else 0 for axis, n in zip(axes, shape)]
         if all(isinstance(step, int) for step in steps):
             first = concrete(tuple(source), dict.fromkeys(axes, 0))
             onwards: Any = (*(slice(start, None) for start in first), ...)

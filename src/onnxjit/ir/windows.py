@@ -9,8 +9,11 @@ from onnxjit.ir.dims import Dim, Shape
 from onnxjit.ir.dtypes import DType
 from onnxjit.ir.graph import Tensor
 from onnxjit.ir.reductions import contract
-from onnxjit.ir.trace import require, static_int
+from onnxjit.ir.trace import as_symbol, named, require, static_int
 from onnxjit.ir.views import as_size, pad, reindex, reshape, with_shape
+
+_LARGEST_ATTRIBUTE = 2**31 - 1
+"""Strides, dilations and pads up to this keep index arithmetic within 64 bits."""
 
 
 @dataclass(frozen=True)
@@ -41,10 +44,23 @@ def per_axis(values: Sequence[int] | None, count: int, name: str, least: int = 1
     """An attribute that has `count` values, none below `least`, which is also their default."""
     if not values:
         return [least] * count
-    if len(values) != count or min(values) < least:
-        problem = f"{name} is {list(values)}, but needs {count} values of at least {least}."
-        raise ModelError(problem, "export the model again.")
+    if len(values) != count or min(values) < least or max(values) > _LARGEST_ATTRIBUTE:
+        needed = f"{count} values from {least} to {_LARGEST_ATTRIBUTE}"
+        raise ModelError(
+            f"{name} is {list(values)}, but needs {needed}.", "export the model again."
+        )
     return values
+
+
+def check_kernel(sizes: Sequence[Dim], rank: int) -> None:
+    """Refuses a kernel that is empty, or that has other than `rank` spatial axes."""
+    if len(sizes) != rank:
+        problem = f"its kernel has {len(sizes)} spatial axes, but its input has {rank}."
+        raise ModelError(problem, "feed an input shaped [batch, channels, *spatial].")
+    problem = f"its kernel has shape {{}}, but needs sizes from 1 to {_LARGEST_ATTRIBUTE}."
+    for size in sizes:
+        fits = dims.within(size, 1, _LARGEST_ATTRIBUTE + 1)
+        require(fits, problem, tuple(sizes), fix="correct the shape of the kernel.")
 
 
 def plan_windows(
@@ -59,9 +75,7 @@ def plan_windows(
 ) -> list[Window]:
     """The windows that ONNX's convolution and pooling attributes describe."""
     rank = len(extents)
-    if len(sizes) != rank:
-        problem = f"its kernel has {len(sizes)} spatial axes, but its input has {rank}."
-        raise ModelError(problem, "feed an input shaped [batch, channels, *spatial].")
+    check_kernel(sizes, rank)
     strides, dilations = per_axis(strides, rank, "strides"), per_axis(dilations, rank, "dilations")
     pads = per_axis(pads, 2 * rank, "pads", 0)
     windows = []
@@ -88,8 +102,17 @@ def plan_windows(
             fix = "use NOTSET, VALID, SAME_UPPER or SAME_LOWER."
             raise ModelError(f"auto_pad is {auto_pad!r}.", fix)
         count = as_size(count, "the input is smaller than the kernel: an output size")
-        windows.append(Window(size, stride, dilation, before, after, count))
+        windows.append(Window(size, stride, dilation, before, after, _plausible(count)))
     return windows
+
+
+def _plausible(count: Dim) -> Dim:
+    """A network with great strides gets long inputs, so its sizes must not look tiny to schedules.
+
+    They go by `dims.typical`, which puts 320 samples to a frame at less than one frame.
+    """
+    looks_tiny = dims.typical(count) < 4 and dims.bounds(count)[1] > 2**31
+    return as_symbol(count) if looks_tiny else count
 
 
 def slide(x: Tensor, windows: Sequence[Window], fill: Tensor | float = 0) -> Tensor:
@@ -110,7 +133,7 @@ def slide(x: Tensor, windows: Sequence[Window], fill: Tensor | float = 0) -> Ten
 def overhang(window: Window, extent: Dim) -> Dim:
     """Padding at the end that covers the last window, which `ceil_mode` lets stick out."""
     fitting = (extent + window.before + window.after - window.span) // window.stride + 1
-    if window.count in (fitting, dims.larger(fitting, 0)):
+    if window.count in (fitting, dims.larger(fitting, 0), _plausible(named(fitting))):
         return window.after
     reach = (window.count - 1) * window.stride + window.span - window.before - extent
     return dims.larger(reach, window.after)

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
+from onnxjit.errors import ModelError
 from onnxjit.ir import dims
 from onnxjit.ir.composites import widen
 from onnxjit.ir.control import host, loop
@@ -28,6 +29,12 @@ _FARTHEST = 2.0**24
 def _column(rows: Tensor, column: int) -> Tensor:
     """One value for each region, to broadcast with `[regions, channels, *bins, *samples]`."""
     return reshape(select(rows, 1, column), [rows.shape[0], 1, 1, 1, 1, 1])
+
+
+def _check_images(x: Tensor) -> None:
+    if x.rank != 4:
+        problem = f"its input has rank {x.rank}, but needs rank 4."
+        raise ModelError(problem, "feed an input shaped [batch, channels, height, width].")
 
 
 def _check_boxes(boxes: Tensor) -> None:
@@ -81,6 +88,7 @@ def roi_align(
     transform = coordinate_transformation_mode or default
     one_of("coordinate_transformation_mode", transform, ("half_pixel", "output_half_pixel"))
     one_of("mode", mode, ("avg", "max"))
+    _check_images(x)
     count, bins = rois.shape[0], per_axis([output_height, output_width], 2, "the output size")
     images = checked_indices(with_shape(batch_indices, [count], "the batch indices"), x.shape[0])
     boxes = widen(with_shape(rois, [count, 4], "the rois")) * spatial_scale
@@ -106,6 +114,7 @@ def roi_align(
 def max_roi_pool(
     x: Tensor, rois: Tensor, *, pooled_shape: Sequence[int], spatial_scale: float = 1.0
 ) -> Tensor:
+    _check_images(x)
     count, bins = rois.shape[0], per_axis(pooled_shape, 2, "pooled_shape")
     rois = widen(with_shape(rois, [count, 5], "the rois"))
     _check_boxes(scaled := narrow(rois, 1, 1, 4) * spatial_scale)

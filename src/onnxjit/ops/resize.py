@@ -15,7 +15,7 @@ from onnxjit.ir.elementwise import apply, as_tensor, cast, equal, floor, maximum
 from onnxjit.ir.graph import Tensor
 from onnxjit.ir.indexing import holds, take, to_dim, to_dims
 from onnxjit.ir.reductions import reduce
-from onnxjit.ir.trace import assume, constant, known, require
+from onnxjit.ir.trace import assume, constant, decide, known, require
 from onnxjit.ir.views import (
     as_size,
     positions,
@@ -143,6 +143,9 @@ def _coordinates(plan: _Axis, method: _Method, crop: tuple[Tensor, Tensor] | Non
         coordinates = cast(cast(coordinates, FLOAT32), FLOAT64)
     if method.transform in _CENTRED:
         coordinates -= 0.5
+    if method.transform == "tf_half_pixel_for_nn":
+        # Its shift would otherwise move the axes that keep their size, such as the batch.
+        return where(equal(plan.unscaled(_number(1)), 1), steps, coordinates)
     if method.transform == "half_pixel_symmetric":
         return coordinates - (plan.unscaled(_number(plan.length)) - plan.extent) * 0.5
     return (
@@ -281,7 +284,7 @@ def resize(
     one_of("nearest_mode", nearest_mode, _ROUNDINGS)
     chosen = wrap_axes(axes or range(x.rank), x.rank)
     roi, scales, sizes = _given(roi), _given(scales), _given(sizes)
-    if sizes is not None:
+    if sizes is not None and (scales is None or decide(dims.below(0, sizes.size))):
         only_one = 1 if scales is None else dims.same(scales.size, 0)
         require(only_one, "it has both scales and sizes.", fix="give only one of them.")
         plans = _by_sizes(x, chosen, sizes, policy)

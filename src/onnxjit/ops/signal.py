@@ -29,17 +29,21 @@ from onnxjit.ops.arguments import dtype_of, static_ints
 from onnxjit.ops.fourier import fft
 from onnxjit.ops.registry import op
 
+_LONGEST_TRANSFORM = 2**26
+"""A transform's tables grow with its length, and beyond this they take many gigabytes."""
+
 
 def _parts(x: Tensor) -> int:
     parts = static_int(x.shape[-1], "whether a signal is complex")
     fix = "end the shape with 1 for a real signal, or with 2 for a complex one."
-    require(int(parts in (1, 2)), "its signal has shape {}.", x.shape, fix=fix)
+    require(int(parts in (1, 2)), "the last axis of its signal has size {}.", parts, fix=fix)
     return parts
 
 
 def _length(size: Dim) -> int:
     length = static_int(size, "the length of a transform")
-    require(int(length > 0), "its transform has length {}.", length, fix="use at least one sample.")
+    fix = f"use from 1 to {_LONGEST_TRANSFORM} samples."
+    require(int(0 < length <= _LONGEST_TRANSFORM), "its transform has length {}.", length, fix=fix)
     return length
 
 

@@ -16,7 +16,7 @@ from onnxjit.ir.indexing import to_dims
 from onnxjit.ir.reductions import reduce
 from onnxjit.ir.trace import constant, require, static_int
 from onnxjit.ir.views import as_size, reindex, reshape, with_shape
-from onnxjit.ir.windows import Window, convolve, per_axis, plan_windows, spatial
+from onnxjit.ir.windows import Window, check_kernel, convolve, per_axis, plan_windows, spatial
 from onnxjit.ops.arguments import one_of
 from onnxjit.ops.convolution import Ints, add_bias, shaped_kernel
 from onnxjit.ops.registry import op
@@ -64,7 +64,7 @@ class _Spread:
         )
 
     def locate(self, output: Dim) -> tuple[Dim, Dim]:
-        """The phase and the stop of an output. If nothing reaches it, the phase is past the last."""
+        """An output's phase and stop. If nothing reaches it, the phase is past the last."""
         place, stray = (output + self.before) // self.spacing, (output + self.before) % self.spacing
         phase = place * pow(self.gap, -1, self.period) % self.period
         return phase + stray * self.size, (place - phase * self.gap) // self.period
@@ -135,22 +135,37 @@ def conv_transpose(
     one_of("auto_pad", auto_pad or "NOTSET", ("NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER"))
     weights, sizes = shaped_kernel(weights, kernel_shape)
     rank = len(spatial(x))
+    check_kernel(sizes, rank)
+    if output_shape:
+        # Some exporters start it with the batch and the channels.
+        given = output_shape[2:] if len(output_shape) == x.rank else output_shape
+        output_shape = per_axis(given, rank, "output_shape", 0)
     strides, dilations = per_axis(strides, rank, "strides"), per_axis(dilations, rank, "dilations")
     pads = per_axis(None if auto_pad == "VALID" else pads, 2 * rank, "pads", 0)
     extra = per_axis(output_padding, rank, "output_padding", 0)
     spreads = []
-    for axis, (extent, own) in enumerate(zip(spatial(x), sizes, strict=True)):
+    for axis, (extent, own) in enumerate(zip(spatial(x), sizes)):
         size, stride = static_int(own, "the shape of a kernel"), strides[axis]
         whole = (extent - 1) * stride + (size - 1) * dilations[axis] + 1 + extra[axis]
         before: Dim = pads[axis]
         length = whole - before - pads[rank + axis]
         if output_shape or auto_pad.startswith("SAME"):
-            # Some exporters start `output_shape` with the batch and the channels.
-            length = output_shape[axis - rank] if output_shape else extent * stride
+            length = output_shape[axis] if output_shape else extent * stride
             before = (dims.larger(whole - length, 0) + (auto_pad != "SAME_UPPER")) // 2
         length = as_size(length, "an output size")
         spreads.append(_Spread(size, stride, dilations[axis], before, length))
     return add_bias(_convolve_transposed(x, weights, spreads, group), bias)
+
+
+def _checked_product(sizes: Sequence[Dim], what: str) -> Dim:
+    """A product that wrapped around could pass for the size of a small input."""
+    product: Dim = 1
+    for size in sizes:
+        fits = dims.at_most(product, dims.LARGEST // dims.larger(size, 1))
+        fix = "use a smaller image, block and pads."
+        require(fits, f"it would have {{}} {what}, which is too many.", tuple(sizes), fix=fix)
+        product *= size
+    return product
 
 
 @op("Col2Im")
@@ -166,11 +181,12 @@ def col2im(
     extents = [as_size(size, "an image size") for size in to_dims(image_shape)]
     sizes = [as_size(size, "a block size") for size in to_dims(block_shape)]
     windows = plan_windows(extents, sizes, strides, dilations, pads)
-    (batch, rows, _), area, counts = x.shape, dims.product(sizes), [w.count for w in windows]
+    (batch, rows, _), counts = x.shape, [w.count for w in windows]
+    area = _checked_product(sizes, "elements in a block")
     problem = "its {} rows do not divide into blocks of {}."
     fix = "feed an input shaped [batch, channels * block elements, blocks]."
-    require(dims.below(0, area) * dims.same(rows % area, 0), problem, rows, tuple(sizes), fix=fix)
-    x = with_shape(x, [batch, rows, dims.product(counts)], "the input")
+    require(dims.same(rows % area, 0), problem, rows, tuple(sizes), fix=fix)
+    x = with_shape(x, [batch, rows, _checked_product(counts, "blocks")], "the input")
     rank, channels = len(windows), rows // area
     spreads = [_Spread(w.size, w.stride, w.dilation, w.before, n) for w, n in zip(windows, extents)]
 

@@ -69,7 +69,7 @@ def test_sizes_change_between_runs():
         # onnxruntime refuses sizes whose own length is symbolic.
         return oracle(*node("Resize", x0, None, None, Fixed(x3), mode="linear").build())
 
-    case.check([X, ints(2, 3, 7, 1)], [X[:1], ints(2, 3, 1, 4)], expected=expected)
+    case.check([X, ints(2, 3, 7, 1)], [X[:1], ints(1, 3, 1, 4)], expected=expected)
 
 
 def test_an_empty_tensor_stands_for_a_missing_input():

@@ -8,6 +8,8 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+
 ROOT = Path(__file__).parent.parent
 
 
@@ -17,8 +19,9 @@ def test_the_operator_reference_is_current():
     assert page == committed, "run: python tools/operators_doc.py > docs/operators.md"
 
 
-def test_the_api_examples_print_what_the_page_shows():
-    page = (ROOT / "docs/api.md").read_text(encoding="utf-8")
+@pytest.mark.parametrize("name", ["api.md", "onnxruntime.md"])
+def test_the_examples_print_what_the_page_shows(name):
+    page = (ROOT / "docs" / name).read_text(encoding="utf-8")
     code, shown = (
         "".join(re.findall(rf"^```{language}\n(.*?)^```", page, re.M | re.S))
         for language in ("python", "text")

@@ -163,3 +163,15 @@ def test_the_memory_limit_refuses_a_large_run_and_spares_the_next():
     assert limited.memory.arena == 0
     assert_same(limited(small), free(small))
     assert 0 < limited.memory.arena <= limited.memory.peak_arena <= 4 << 20
+
+
+def test_terminate_ends_an_endless_loop():
+    model = parse("""g (float[2] x, bool going) => (y) {
+        y = Loop("", going, x) <body = b (int64 i, bool c, float[2] v) => (bool d, float[2] w) {
+            d = Identity(c) w = Neg(v) }>
+    }""")
+    session, options = onnxjit.InferenceSession(model), onnxjit.RunOptions()
+    assert session.run(None, {"x": [1, 2], "going": False}, options)[0].tolist() == [1, 2]
+    threading.Timer(0.1, setattr, (options, "terminate", True)).start()
+    with pytest.raises(onnxjit.RunError, match="terminate"):
+        session.run(None, {"x": [1, 2], "going": True}, options)

@@ -35,12 +35,12 @@ if TYPE_CHECKING:
         SessionOptions,
     )
     from onnxjit.api.compat.redirect import replace_onnxruntime
-    from onnxjit.api.compat.redirected import capi
     from onnxjit.api.compat.session import InferenceSession, ModelMetadata, NodeArg
     from onnxjit.api.compat.values import OrtValue
     from onnxjit.api.session import Session, load
     from onnxjit.ops.custom import host_op
     from onnxjit.ops.registry import op
+    from onnxjit.redirected import capi
 
 __version__ = "0.1.0"
 
@@ -116,7 +116,7 @@ if not TYPE_CHECKING:
         if name in _SUBMODULES:
             return import_module(f"{__name__}.{name}")
         if name == "capi":
-            return import_module(f"{__name__}.api.compat.redirected.capi")
+            return import_module(f"{__name__}.redirected.capi")
         if name not in _HOMES:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
         globals()[name] = value = getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)

@@ -9,7 +9,6 @@ from typing import TYPE_CHECKING, Any, NamedTuple, get_args
 from onnxjit.api.builder import Builder
 from onnxjit.api.feeds import describe, is_required, named_sizes, prepare, suggest
 from onnxjit.api.runner import Optimize, Options, Runner
-from onnxjit.api.shapes import InputShapes, dimension_names, fix_shapes
 from onnxjit.api.variants import Compiled, Variants
 from onnxjit.errors import InputError, OptionError, RunError, SequenceError
 from onnxjit.ir.dtypes import Array
@@ -24,6 +23,7 @@ from onnxjit.runtime.stop import Stop
 
 if TYPE_CHECKING:
     from onnxjit.api.profile import Profile
+    from onnxjit.api.shapes import InputShapes
 
 
 def load(
@@ -34,7 +34,7 @@ def load(
     optimize: Optimize = "all",
     *,
     check_dims: bool = True,
-    input_shapes: InputShapes | None = None,
+    input_shapes: "InputShapes | None" = None,
     memory_limit: int | None = None,
 ) -> "Session":
     """Compiles a model, given as a path, bytes or an `onnx.ModelProto`.
@@ -108,7 +108,7 @@ class Session:
         source: Source,
         options: Options,
         check_dims: bool,
-        input_shapes: InputShapes | None = None,
+        input_shapes: "InputShapes | None" = None,
         memory_limit: int | None = None,
         dimensions: Mapping[str, int] | None = None,
     ) -> None:
@@ -117,12 +117,16 @@ class Session:
         builder = Builder(source, options)
         model, shapes = builder.interface, dict(input_shapes or {})
         if dimensions:
+            from onnxjit.api.shapes import dimension_names
+
             shapes |= {
                 name: dimensions[name] for name in dimension_names(model) if name in dimensions
             }
         self._arguments = source, options, check_dims, shapes, memory_limit
         self._fixed: dict[Axis, int] = {}
         if shapes:
+            from onnxjit.api.shapes import fix_shapes
+
             model, self._fixed = fix_shapes(model, shapes, tied=check_dims)
         self._model, self._budget = model, Budget(memory_limit)
         self.inputs = tuple(info for info in model.inputs if info.name not in model.defaults)

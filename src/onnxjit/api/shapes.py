@@ -57,7 +57,7 @@ def dimension_names(model: Interface) -> list[str]:
 
 def _dynamic_axes(
     info: ValueInfo, shape: Sequence[int | None]
-) -> Iterator[tuple[int, str | None, int]]:
+) -> Iterator[tuple[int, int | str | None, int]]:
     declared = info.shape or ()
     if len(shape) != len(declared) or any(
         isinstance(old, int) and new not in (None, old) for old, new in zip(declared, shape)

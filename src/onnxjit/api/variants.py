@@ -55,10 +55,10 @@ class Variants:
     def __init__(
         self,
         build: Callable[[Variant], tuple[Runner, Forms]],
-        fixed: Iterable[Axis],
-        budget: Budget,
+        fixed: Iterable[Axis] = (),
+        budget: Budget | None = None,
     ) -> None:
-        self._build, self._budget = build, budget
+        self._build, self._budget = build, budget or Budget()
         self._compiled: dict[Variant, Compiled] = {}
         self._needed_values: set[str] = set()
         self._needed_axes: set[Axis] = set(fixed)

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from onnxjit.errors import OptionError
 
-_PACKAGE = str(Path(__file__).with_name("redirected") / "__init__.py")
+_PACKAGE = str(Path(__file__).parents[2] / "redirected" / "__init__.py")
 
 
 def replace_onnxruntime() -> None:

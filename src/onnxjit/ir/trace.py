@@ -33,7 +33,7 @@ class Trace:
     graph: Graph = field(default_factory=Graph)
     origin: str = ""
     facts: set[Dim] = field(default_factory=set)
-    bound: dict[tuple[Tensor, int, int], Shape] = field(default_factory=dict)
+    bound: dict[tuple[Tensor, int, int] | Dim, Shape] = field(default_factory=dict)
     sources: dict[Symbol, Tensor] = field(default_factory=dict)
     warned: set[str] = field(default_factory=set)
     symbol_count: int = 0
@@ -281,4 +281,12 @@ def named(size: Dim) -> Dim:
             if len(dims.terms(size)) > 1 and is_stated(dims.at_most(0, size))
             else dims.larger(size, 0)
         )
-    return bind(from_dims([size]), low=0)[0]
+    return as_symbol(size)
+
+
+def as_symbol(size: Dim) -> Dim:
+    """A symbol for a size. One expression gets one symbol, so equal sizes stay provably equal."""
+    trace = current()
+    if size not in trace.bound:
+        trace.bound[size] = bind(from_dims([size]), low=0)
+    return trace.bound[size][0]

@@ -149,7 +149,7 @@ def _broadcast(a: Dim, b: Dim, *shapes: Shape) -> Dim:
     require(fits, "it cannot broadcast {} with {}.", *shapes, fix=_FIX_SHAPES)
     if isinstance(simpler, int):
         return simpler
-    return dims.smaller(dims.larger(simpler, other), simpler * other)
+    return named(dims.smaller(dims.larger(simpler, other), simpler * other))
 
 
 def expand(x: Tensor, shape: Sequence[Dim]) -> Tensor:

@@ -34,7 +34,8 @@ def _unbundle(code: bytes) -> Iterator[bytes]:
 def _linker() -> Any:
     llvm.initialize_native_target()
     llvm.initialize_native_asmprinter()
-    return llvm.create_lljit_compiler()
+    # The older linker may put an object's code and data further apart than instructions can reach.
+    return llvm.create_lljit_compiler(use_jit_link=True)
 
 
 def python_symbols(names: Iterable[str]) -> dict[str, int]:

@@ -1,11 +1,13 @@
 """Sampling, regions of interest, boxes, and rearranging and decoding images."""
 
+import sys
+
 import numpy as np
 import pytest
 from harness import normal
 from tables import Fixed, floats, ints, node, table
 
-from onnxjit.errors import ModelError, RunError
+from onnxjit.errors import ModelError, RunError, UnsupportedError
 
 X = normal(2, 3, 7, 10)
 GRID = normal(2, 4, 5, 2)
@@ -87,6 +89,11 @@ def test_a_broken_file_decodes_to_an_empty_image():
     case = node("ImageDecoder", np.frombuffer(b"P6 2 1 255 abcdef", np.uint8), opset=20)
     pixels = np.frombuffer(b"abcdef", np.uint8).reshape(1, 2, 3)
     case.check([np.uint8([1, 2])], expected=lambda x0: [pixels if len(x0) > 2 else pixels[:0, :0]])
+
+
+def test_says_how_to_get_pillow(monkeypatch):
+    monkeypatch.setitem(sys.modules, "PIL", None)
+    node("ImageDecoder", np.uint8([1]), opset=20).refused(UnsupportedError, "pip install pillow")
 
 
 @table(

@@ -119,3 +119,10 @@ def test_cubic_overshoot_saturates():
 )
 def test_refuses(case, error, message):
     case.refused(error, message)
+
+
+@pytest.mark.parametrize("rounding, place", [("round_prefer_floor", 5), ("round_prefer_ceil", 6)])
+def test_the_symmetric_centre_is_an_exact_tie(rounding, place):
+    options = {"coordinate_transformation_mode": "half_pixel_symmetric", "nearest_mode": rounding}
+    case = node("Resize", np.arange(12), None, floats(0.1), opset=19, **options)
+    case.check([np.arange(12), floats(0.15)], expected=[ints(place)])

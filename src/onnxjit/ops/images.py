@@ -16,7 +16,7 @@ from onnxjit.ir.indexing import to_dims
 from onnxjit.ir.trace import require
 from onnxjit.ir.views import as_size, flip, reindex, reshape, transpose, with_shape, wrap_axes
 from onnxjit.ops.arguments import one_of
-from onnxjit.ops.interpolation import blank
+from onnxjit.ops.padding import blank
 from onnxjit.ops.registry import op
 
 _FORMATS = ("BMP", "JPEG", "JPEG2000", "PNG", "PPM", "TIFF", "WEBP")

@@ -12,7 +12,6 @@ from onnxjit.ir.dtypes import (
     FLOAT32,
     FLOAT64,
     INT64,
-    OBJECT,
     DType,
     extremes,
     is_float,
@@ -22,7 +21,6 @@ from onnxjit.ir.dtypes import (
 from onnxjit.ir.elementwise import cast, clip, floor, where
 from onnxjit.ir.graph import Tensor
 from onnxjit.ir.indexing import gather
-from onnxjit.ir.trace import constant
 
 CUBIC_SLOPE = -0.75
 """The usual free coefficient of Keys' cubic kernel."""
@@ -50,11 +48,6 @@ def from_blend(x: Tensor, dtype: DType) -> Tensor:
         # The largest 64-bit integers round up as floats, to beyond their type.
         x = clip(x, float(low), float(np.nextafter(float(high), 0)) if high > 2**53 else high)
     return cast(x, dtype)
-
-
-def blank(dtype: DType) -> Tensor:
-    """Zero, or the empty string."""
-    return constant("" if dtype == OBJECT else 0, dtype)
 
 
 def cubic_weight(distance: Tensor, slope: float = CUBIC_SLOPE) -> Tensor:

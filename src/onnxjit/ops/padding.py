@@ -16,7 +16,7 @@ from onnxjit.ops.arguments import one_of, sizes, static_ints
 from onnxjit.ops.registry import op
 
 
-def _blank(dtype: DType) -> Tensor:
+def blank(dtype: DType) -> Tensor:
     return constant("", OBJECT) if dtype == OBJECT else constant(np.zeros((), dtype))
 
 
@@ -49,7 +49,7 @@ def pad(
             raise ModelError(problem, "Cast the value to the type of the data.")
         fill = views.reshape(given_value, ())
     else:
-        fill = _blank(x.dtype) if value is None else constant(value, x.dtype)
+        fill = blank(x.dtype) if value is None else constant(value, x.dtype)
     return views.pad(x, [widths.get(axis, (0, 0)) for axis in range(x.rank)], fill)
 
 
@@ -97,4 +97,4 @@ def tile(x: Tensor, repeats: Tensor) -> Tensor:
 def triangle(x: Tensor, k: Tensor | None, *, upper: int = 1) -> Tensor:
     edge = views.positions(x.shape, -2) + (0 if k is None else to_dim(k))
     columns = views.positions(x.shape, -1)
-    return where(columns >= edge if upper else columns <= edge, x, _blank(x.dtype))
+    return where(columns >= edge if upper else columns <= edge, x, blank(x.dtype))

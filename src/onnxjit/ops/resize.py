@@ -29,12 +29,12 @@ from onnxjit.ir.views import (
 from onnxjit.ops.arguments import one_of
 from onnxjit.ops.interpolation import (
     CUBIC_SLOPE,
-    blank,
     blending_type,
     cubic_weight,
     from_blend,
     lies_inside,
 )
+from onnxjit.ops.padding import blank
 from onnxjit.ops.registry import op
 
 _CENTRED = ("half_pixel", "half_pixel_symmetric", "pytorch_half_pixel")
@@ -137,7 +137,9 @@ def _coordinates(plan: _Axis, method: _Method, crop: tuple[Tensor, Tensor] | Non
         return where(several, start * last + spread, (start + end) * 0.5 * last)
     if method.transform == "align_corners":
         return steps * last / dims.larger(plan.length - 1, 1)
-    coordinates = plan.unscaled(steps if method.transform == "asymmetric" else steps + 0.5)
+    symmetric = method.transform == "half_pixel_symmetric"
+    places = steps if method.transform == "asymmetric" else steps + 0.5
+    coordinates = plan.unscaled(places - _number(plan.length) * 0.5 if symmetric else places)
     if plan.scale is not None and method.mode == "nearest":
         # A scale of 0.6 is only nearly that. At its own precision, 3 / 0.6 is 5 again.
         coordinates = cast(cast(coordinates, FLOAT32), FLOAT64)
@@ -146,8 +148,8 @@ def _coordinates(plan: _Axis, method: _Method, crop: tuple[Tensor, Tensor] | Non
     if method.transform == "tf_half_pixel_for_nn":
         # Its shift would otherwise move the axes that keep their size, such as the batch.
         return where(equal(plan.unscaled(_number(1)), 1), steps, coordinates)
-    if method.transform == "half_pixel_symmetric":
-        return coordinates - (plan.unscaled(_number(plan.length)) - plan.extent) * 0.5
+    if symmetric:
+        return coordinates + _number(plan.extent) * 0.5
     return (
         where(several, coordinates, 0) if method.transform == "pytorch_half_pixel" else coordinates
     )

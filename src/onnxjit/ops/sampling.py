@@ -23,7 +23,6 @@ from onnxjit.ops.arguments import one_of
 from onnxjit.ops.convolution import Ints, add_bias, shaped_kernel
 from onnxjit.ops.interpolation import (
     as_index,
-    blank,
     blend,
     blending_type,
     cubic_taps,
@@ -32,6 +31,7 @@ from onnxjit.ops.interpolation import (
     linear_taps,
     zero_outside,
 )
+from onnxjit.ops.padding import blank
 from onnxjit.ops.registry import op
 
 

@@ -183,7 +183,9 @@ def main() -> None:
             del session
             time.sleep(0.01)
         ratios.append([theirs / ours for ours, theirs in zip(*times)])
-        cells = (f"{ours * 1e6:10.1f} us {ratio:6.2f}x" for ours, ratio in zip(times[0], ratios[-1]))
+        cells = (
+            f"{ours * 1e6:10.1f} us {ratio:6.2f}x" for ours, ratio in zip(times[0], ratios[-1])
+        )
         print(f"{label:24}{''.join(cells)}{'  SLOWER' * (min(ratios[-1]) < 1 / 1.5)}", flush=True)
     small, large = map(statistics.geometric_mean, zip(*ratios))
     print(f"geometric mean over {len(ratios)} cases: small {small:.2f}x, large {large:.2f}x")

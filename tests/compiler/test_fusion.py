@@ -138,7 +138,7 @@ def attention(middle="p = Softmax(s)", last="y = MatMul(p, v)", outputs=""):
 
 def test_attention_is_one_kernel_that_never_stores_its_scores():
     found = attention()
-    (fused,) = (step.kernel for step in found.launches if isinstance(step.kernel, k.Attention))
+    (fused,) = (step.kernel for step in found.launches if isinstance(step.kernel, k.Chain))
     assert found.kernels["Gemm"] == found.kernels["Rows"] == 0
     assert fused.scores.epilogue.target.buffer in k.private_buffers(fused)
 
@@ -156,7 +156,7 @@ def test_attention_is_one_kernel_that_never_stores_its_scores():
     ids=["columns", "transposed", "squared", "used twice", "weights exposed", "scores exposed"],
 )
 def test_attention_whose_whole_matrix_is_needed_stays_apart(change):
-    assert attention(**change).kernels["Attention"] == 0
+    assert attention(**change).kernels["Chain"] == 0
 
 
 def test_a_chain_of_convolutions_changes_layout_only_at_its_ends():

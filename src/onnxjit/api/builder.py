@@ -69,7 +69,9 @@ class Builder:
     def _trace(self, variant: Variant) -> tuple[Graph, Forms]:
         from onnxjit.loader.variant import trace_variant
 
-        traced = trace_variant(self._model.parsed(), variant, self._warned)
+        traced = trace_variant(
+            self._model.parsed(), variant, self._warned, self._options["threads"]
+        )
         self._model.release()
         self._has_traced = True
         return traced.graph, traced.forms

@@ -15,6 +15,7 @@ from onnxjit.ir.graph import Graph
 from onnxjit.ir.primitives import FINITE, Parameter
 from onnxjit.kernels.fusion import fuse
 from onnxjit.kernels.lower import lower
+from onnxjit.kernels.program import Program
 from onnxjit.kernels.text import Printer
 from onnxjit.native.target import host_target
 from onnxjit.passes.optimize import optimize as simplify
@@ -36,6 +37,17 @@ class Interpreted:
         return [np.array(result, order="C") for result in results]
 
 
+def to_kernels(graph: Graph, *, fused: bool) -> Program:
+    simplify(graph, algebraic=fused, activations=fastest_bytes(host_target()))
+    debug.show("optimized", graph)
+    program = lower(graph, fuse=fused)
+    if fused:
+        fuse(program)
+    if debug.is_on("kernels"):
+        debug.show("kernels", Printer().program(program))
+    return program
+
+
 def build(
     graph: Graph,
     refuted: frozenset[str],
@@ -46,14 +58,7 @@ def build(
     debug.show("graph", graph)
     if optimize == "none":
         return Interpreted(graph)
-    target = host_target()
-    simplify(graph, algebraic=optimize == "all", activations=fastest_bytes(target))
-    debug.show("optimized", graph)
-    program = lower(graph, fuse=optimize == "all")
-    if optimize == "all":
-        fuse(program)
-    if debug.is_on("kernels"):
-        debug.show("kernels", Printer().program(program))
+    program = to_kernels(graph, fused=optimize == "all")
     finite = optimize == "all" and FINITE not in refuted
-    machine = Machine(target, threads, finite, bfloat16=precision == "bf16")
+    machine = Machine(host_target(), threads, finite, bfloat16=precision == "bf16")
     return Executable(compile_program(program, machine))

@@ -6,27 +6,22 @@ from itertools import chain, repeat
 from typing import Any
 
 from onnxjit.api.feeds import is_required, prepare
-from onnxjit.api.pipeline import Interpreted
+from onnxjit.api.pipeline import Interpreted, to_kernels
 from onnxjit.api.variants import Variants
 from onnxjit.cli.diagrams import Diagram, Role
-from onnxjit.cpu.tiles import fastest_bytes
 from onnxjit.errors import InputError
 from onnxjit.ir import dims
 from onnxjit.kernels import program as k
-from onnxjit.kernels.fusion import fuse
-from onnxjit.kernels.lower import lower
 from onnxjit.loader.interface import Forms, NeedsFeeds, Variant
 from onnxjit.loader.model import Model
 from onnxjit.loader.support import check_supported, interface_of
 from onnxjit.loader.variant import trace_variant
-from onnxjit.native.target import host_target
-from onnxjit.passes.optimize import optimize
 from onnxjit.runtime.budget import Budget
 
 _MOST_LISTED = 8
 _TITLES: dict[type, str] = {
     k.Gemm: "matrix product",
-    k.Attention: "two matrix products",
+    k.Chain: "two matrix products",
     k.Descend: "trees",
     k.CallHost: "host step",
 }
@@ -61,9 +56,7 @@ def of_kernels(model: Model, feeds: Mapping[str, Any] | None) -> Diagram:
     except NeedsFeeds as needs:
         problem = f"the kernels depend on {needs.what}."
         raise InputError(problem, "give inputs, with --input or --shape.", needs.node) from None
-    optimize(traced.graph, algebraic=True, activations=fastest_bytes(host_target()))
-    program = lower(traced.graph, fuse=True)
-    fuse(program)
+    program = to_kernels(traced.graph, fused=True)
 
     sketch = _Sketch(model)
     for info in model.graph.inputs:

@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 
 from onnxjit.cpu import loops, nibbles
-from onnxjit.cpu.attention import schedule_attention
 from onnxjit.cpu.blocks import Method, schedule_blocks
+from onnxjit.cpu.chain import schedule_chain
 from onnxjit.cpu.frame import Frame, ask, byte_count, reserve, word
 from onnxjit.cpu.gemm import Direct
 from onnxjit.cpu.schedule import Machine, Schedule, Scratch, Task
@@ -51,8 +51,8 @@ def schedule(kernel: k.Kernel, machine: Machine) -> Schedule:
         case k.Gemm():
             scratch = Scratch()
             return schedule_blocks(_method(kernel, machine, scratch), scratch, machine)
-        case k.Attention():
-            return schedule_attention(kernel, machine)
+        case k.Chain():
+            return schedule_chain(kernel, machine)
         case k.Scatter():
             return loops.schedule_scatter(kernel, machine)
         case k.Scan():

@@ -1,5 +1,7 @@
 """Schedules for loop nests: pointwise work, reductions, rows, scatters and scans."""
 
+from functools import reduce
+
 from onnxjit.cpu import arithmetic
 from onnxjit.cpu.schedule import Machine, Schedule, Scratch, Span, Task
 from onnxjit.cpu.site import Site, unsigned_quotient, widest_regular
@@ -10,7 +12,7 @@ from onnxjit.ir.scalars import FLOAT_FUNCTIONS
 from onnxjit.kernels import nests, scalar
 from onnxjit.kernels import program as k
 from onnxjit.kernels.program import extent, trips
-from onnxjit.kernels.scalar import Apply, Buffer, Fold, Load, Scalar
+from onnxjit.kernels.scalar import Apply, Fold, Scalar
 from onnxjit.native.target import Target
 from onnxjit.native.values import Value
 
@@ -18,6 +20,8 @@ _CHUNK = 2048
 """A long innermost loop is shared among threads in pieces of this many elements."""
 
 _LONGEST_SUM = 8192
+_GROUP_ELEMENTS = 2048
+_LARGEST_GROUP = 16
 
 
 def cost(*values: Scalar) -> int:
@@ -126,32 +130,35 @@ def schedule_store(store: k.Store, machine: Machine) -> Schedule:
 
 
 class RowStages:
-    """The stages of a `Rows` kernel, with its private buffers in scratch memory."""
+    """The stages of a `Rows` kernel, with its private buffers in scratch memory.
+
+    Short rows go through each stage in groups, so that one row's waits overlap another's work.
+    """
 
     def __init__(self, kernel: k.Rows, scratch: Scratch) -> None:
         self.row = kernel.row
-        lengths = {stage.target.buffer: trips(stage.loops) for stage in kernel.stages}
-        self.offsets = {x: scratch.take(lengths[x] * x.dtype.itemsize) for x in kernel.private}
-
-        def on_first_row(x: Scalar) -> Scalar:
-            if isinstance(x, Load) and x.buffer in self.offsets:
-                return Load(x.dtype, x.buffer, dims.substitute(x.offset, {self.row: 0}), x.lookups)
-            return x
-
-        self.stages = [nests.tidy(s.mapped(on_first_row), coalesce=True) for s in kernel.stages]
+        self.stages = [nests.tidy(stage, coalesce=True) for stage in kernel.stages]
         self.work = extent(self.row) * dims.total(map(work, self.stages))
+        lengths = {stage.target.buffer: trips(stage.loops) for stage in self.stages}
+        self.row_bytes = {x: lengths[x] * x.dtype.itemsize for x in kernel.private}
+        folded = (trips(stage.fold.loops) for stage in self.stages if stage.fold)
+        longest = reduce(dims.larger, (*lengths.values(), *folded), dims.total([1]))
+        self.group = dims.grouped(dims.clamp(_GROUP_ELEMENTS // longest, 1, _LARGEST_GROUP))
+        self.offsets = {x: scratch.take(self.group * size) for x, size in self.row_bytes.items()}
 
     def emit(self, site: Site, task: Task, rows: Span) -> None:
-        if not self.stages:
-            return
-        site = site.using({x: task.memory(site, at) for x, at in self.offsets.items()})
-        with site.f.loop(*rows) as row:
-            written: list[Buffer] = [stage.target.buffer for stage in self.stages]
-            inner = site.at(self.row, row).using(
-                {x: site.f.pinned(site.pointer(x)) for x in written}
+        f, written = site.f, [stage.target.buffer for stage in self.stages]
+        for group in rows.pieces(site.dim(self.group)) if self.stages else ():
+            held = site.using(
+                {
+                    x: task.memory(site, self.offsets[x]).moved(-group.start * site.dim(size))
+                    for x, size in self.row_bytes.items()
+                }
             )
             for stage in self.stages:
-                emit_store(inner, stage, stage.loops)
+                inner = held.using({x: f.pinned(held.pointer(x)) for x in written})
+                with f.loop(*group) as row:
+                    emit_store(inner.at(self.row, row), stage, stage.loops)
 
 
 def schedule_rows(kernel: k.Rows, machine: Machine) -> Schedule:

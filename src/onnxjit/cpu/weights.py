@@ -55,7 +55,7 @@ class Weights:
         match kernel:
             case k.Gemm():
                 return self._product(kernel)
-            case k.Attention():
+            case k.Chain():
                 return replace(
                     kernel, scores=self._product(kernel.scores), mix=self._product(kernel.mix)
                 )

@@ -30,6 +30,7 @@ class Trace:
     """`refuted` names the assumptions that this variant of the model must not make."""
 
     refuted: frozenset[str] = frozenset()
+    threads: int = 1
     graph: Graph = field(default_factory=Graph)
     origin: str = ""
     facts: set[Dim] = field(default_factory=set)

@@ -10,7 +10,17 @@ from onnxjit.ir.graph import Node, Tensor
 from onnxjit.kernels import nests, scalar
 from onnxjit.kernels.placement import expands
 from onnxjit.kernels.program import Gemm, Loops, Slide, Store, Window, extent, trips
-from onnxjit.kernels.scalar import Apply, Buffer, Choose, Fold, Literal, Load, Product, Scalar
+from onnxjit.kernels.scalar import (
+    Apply,
+    Buffer,
+    Choose,
+    Fold,
+    Literal,
+    Load,
+    Product,
+    Scalar,
+    is_constant,
+)
 from onnxjit.kernels.values import Storage, Values, broadcast, source_index
 
 _FEWEST_COLUMNS = 4
@@ -18,10 +28,6 @@ _FEWEST_COLUMNS = 4
 
 _SHORTEST_RUN = 12
 """Following a pointer for each tap costs too much if each leads to fewer elements."""
-
-
-def is_constant(value: Scalar) -> bool:
-    return all(load.buffer.role == "constant" for load in scalar.loads(value))
 
 
 def lower_contraction(values: Values, node: Node, summed: tuple[int, ...]) -> Storage:

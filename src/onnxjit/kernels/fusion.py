@@ -9,7 +9,7 @@ from dataclasses import replace
 
 from onnxjit.kernels import program as k
 from onnxjit.kernels.epilogues import with_epilogue
-from onnxjit.kernels.rows import as_attention, as_feed_forward, as_rows, is_row_fold
+from onnxjit.kernels.rows import as_chain, as_feed_forward, as_rows, is_row_fold
 from onnxjit.kernels.scalar import Buffer
 
 _FURTHEST_SIBLING = 6
@@ -119,7 +119,7 @@ def _join_attention(sweep: _Sweep, step: k.Launch) -> k.Launch | None:
             between = (*first.writes(), *middle.writes())
             if set(sweep.uses.private_to(first, middle, step)) != set(between):
                 continue
-            if kernel := as_attention(first.kernel, middle.kernel, step.kernel):
+            if kernel := as_chain(first.kernel, middle.kernel, step.kernel):
                 return sweep.joined(kernel, first, middle, step)
     return None
 

@@ -26,7 +26,7 @@ def stored_values(graph: Graph, *, fuse: bool) -> set[Tensor]:
     sites: dict[Tensor, Site] = {}
     depths: dict[Tensor, int] = {}
     stored = set()
-    free = _free_values(graph)
+    free = _free_values(graph) | _scaled_right_operands(graph)
 
     def use(x: Tensor, site: Site, depth: int) -> None:
         sites[x] = site if sites.setdefault(x, site) == site else _REPEATEDLY
@@ -96,6 +96,23 @@ def expands(view: Node) -> bool:
     return alone != axes
 
 
+def _scaled_right_operands(graph: Graph) -> set[Tensor]:
+    """Attention's scaled keys. A product copies its right operand anyway, and can scale it then."""
+    scaled = set()
+    for node in graph.nodes:
+        if isinstance(node.primitive, p.Contract) and not _is_constant(node.inputs[0]):
+            x = node.inputs[1]
+            while isinstance(x.node.primitive, VIEWS):
+                x = x.node.inputs[0]
+            if x.node.primitive == p.Map("mul") and any(y.size == 1 for y in x.node.inputs):
+                scaled.add(x)
+    return scaled
+
+
+def _is_constant(x: Tensor) -> bool:
+    return isinstance(x.node.primitive, p.Constant)
+
+
 def _free_values(graph: Graph) -> set[Tensor]:
     """Those cheaper to compute again than to store: simple functions of indices, and weights.
 
@@ -104,20 +121,17 @@ def _free_values(graph: Graph) -> set[Tensor]:
     index_depths: dict[Tensor, int] = {}
     decoded: set[Tensor] = set()
 
-    def is_constant(x: Tensor) -> bool:
-        return isinstance(x.node.primitive, p.Constant)
-
     for node in graph.nodes:
         if not isinstance(node.primitive, (p.Map, p.Iota, p.Sizes, *VIEWS)):
             continue
         (x,) = node.outputs
-        varying = [y for y in node.inputs if not (is_constant(y) and y.size == 1)]
+        varying = [y for y in node.inputs if not (_is_constant(y) and y.size == 1)]
         if all(y in index_depths for y in varying):
             depth = max((index_depths[y] for y in varying), default=0)
             if not isinstance(node.primitive, p.Map):
                 index_depths[x] = depth
             elif depth < 3 and not is_float(x.dtype):
                 index_depths[x] = depth + 1
-        elif not node.symbols() and all(y in decoded or is_constant(y) for y in varying):
+        elif not node.symbols() and all(y in decoded or _is_constant(y) for y in varying):
             decoded.add(x)
     return decoded.union(index_depths)

@@ -111,7 +111,7 @@ class Gemm:
 
 
 @dataclass(frozen=True)
-class Attention:
+class Chain:
     """Two products with row stages between, run a few rows at a time. `private` is as in `Rows`."""
 
     scores: Gemm
@@ -160,7 +160,7 @@ class Descend:
     leaves: Buffer
 
 
-Kernel = Store | Rows | Gemm | Attention | Scatter | Scan | Sort | Descend
+Kernel = Store | Rows | Gemm | Chain | Scatter | Scan | Sort | Descend
 
 
 def stores(kernel: Kernel) -> tuple[Store, ...]:
@@ -171,7 +171,7 @@ def stores(kernel: Kernel) -> tuple[Store, ...]:
             return kernel.stages
         case Gemm():
             return (kernel.epilogue,)
-        case Attention():
+        case Chain():
             return (kernel.scores.epilogue, *kernel.rows.stages, kernel.mix.epilogue)
         case Scatter() | Scan():
             return (kernel.store,)
@@ -179,13 +179,13 @@ def stores(kernel: Kernel) -> tuple[Store, ...]:
 
 
 def private_buffers(kernel: Kernel) -> tuple[Buffer, ...]:
-    if isinstance(kernel, Attention):
+    if isinstance(kernel, Chain):
         return kernel.private + kernel.rows.private
     return kernel.private if isinstance(kernel, Rows) else ()
 
 
 def products(kernel: Kernel) -> tuple[Gemm, ...]:
-    if isinstance(kernel, Attention):
+    if isinstance(kernel, Chain):
         return kernel.scores, kernel.mix
     return (kernel,) if isinstance(kernel, Gemm) else ()
 

@@ -5,8 +5,8 @@ from collections.abc import Iterable, Mapping
 from onnxjit.ir import dims
 from onnxjit.ir.dims import Dim, Symbol
 from onnxjit.kernels import nests, scalar
-from onnxjit.kernels.program import Attention, Gemm, Kernel, Rows, Store, extent, trips
-from onnxjit.kernels.scalar import Buffer, Choose, Load, Scalar
+from onnxjit.kernels.program import Chain, Gemm, Kernel, Rows, Store, extent, trips
+from onnxjit.kernels.scalar import Buffer, Choose, Load, Scalar, is_constant
 
 _LONGEST_ROW = 16384
 """Longer rows fall out of the cache anyway, and each stage is then better shared among threads."""
@@ -94,23 +94,24 @@ def _stays_in_row(
     return True
 
 
-def as_feed_forward(first: Kernel, last: Kernel) -> Attention | None:
-    """Two products, with nothing between, whose weights fit the cache together."""
+def as_feed_forward(first: Kernel, last: Kernel) -> Chain | None:
+    """Two products with weights, and nothing between them."""
     if not isinstance(first, Gemm) or not isinstance(last, Gemm):
         return None
-    weights = [gemm.right.buffer for gemm in (first, last) if isinstance(gemm.right, Load)]
-    if len(weights) < 2 or any(buffer.array is None for buffer in weights):
+    if not (is_constant(first.right) and is_constant(last.right)):
         return None
-    if sum(dims.typical(x.size) * x.dtype.itemsize for x in weights) > _CACHED_WEIGHT_BYTES:
-        return None
-    return as_attention(first, Rows(dims.index("r", trips((first.batch, first.row))), ()), last)
+    return as_chain(first, Rows(dims.index("r", trips((first.batch, first.row))), ()), last)
 
 
-def as_attention(first: Kernel, middle: Kernel, last: Gemm) -> Attention | None:
+def as_chain(first: Kernel, middle: Kernel, last: Gemm) -> Chain | None:
     """One kernel, if each row of `last` needs just the same row of `first`, through `middle`."""
     if not isinstance(first, Gemm) or not isinstance(middle, Rows) or last.taps:
         return None
     if first.scales or last.scales or first.window or last.window:
+        return None
+    # Each block of rows goes through all the weights, so they have to stay in the cache.
+    loads = scalar.loads(*(gemm.right for gemm in (first, last) if is_constant(gemm.right)))
+    if sum(dims.typical(x.buffer.size) * x.dtype.itemsize for x in loads) > _CACHED_WEIGHT_BYTES:
         return None
     batch, row, count = first.batch, first.row, extent(first.row)
     if (batch, row) != (last.batch, last.row) or extent(middle.row) != extent(batch) * count:
@@ -131,6 +132,4 @@ def as_attention(first: Kernel, middle: Kernel, last: Gemm) -> Attention | None:
         return None
     private = (scores.buffer, weights.buffer)
     inner = tuple(buffer for buffer in lengths if buffer not in private)
-    return Attention(
-        first, Rows(middle.row, middle.stages, inner), last, tuple(dict.fromkeys(private))
-    )
+    return Chain(first, Rows(middle.row, middle.stages, inner), last, tuple(dict.fromkeys(private)))

@@ -182,6 +182,10 @@ def loads(*roots: Scalar) -> list[Load]:
     return [x for x in walk(*roots) if isinstance(x, Load)]
 
 
+def is_constant(value: Scalar) -> bool:
+    return all(load.buffer.role == "constant" for load in loads(value))
+
+
 def all_dims(*roots: Scalar) -> list[Dim]:
     return [dim for x in walk(*roots) for dim in x.dims()]
 

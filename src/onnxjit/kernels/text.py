@@ -108,8 +108,8 @@ class Printer:
                     if kernel.window:
                         self._say(str(kernel.window))
                     self._store(kernel.epilogue)
-            case k.Attention():
-                for _ in self._block(f"attention keep {self._declare(kernel.private)}"):
+            case k.Chain():
+                for _ in self._block(f"chain keep {self._declare(kernel.private)}"):
                     for part in (kernel.scores, kernel.rows, kernel.mix):
                         self.kernel(part)
             case _:

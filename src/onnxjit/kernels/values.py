@@ -11,7 +11,7 @@ import numpy as np
 from onnxjit.ir import dims
 from onnxjit.ir import primitives as p
 from onnxjit.ir.dims import Dim, Shape, Symbol
-from onnxjit.ir.dtypes import OBJECT, UINT8, Array, is_narrow
+from onnxjit.ir.dtypes import INT64, OBJECT, UINT8, Array, is_narrow
 from onnxjit.ir.graph import Node, Tensor
 from onnxjit.kernels import nests
 from onnxjit.kernels.program import Kernel, Launch, Loops, Step, Store
@@ -81,6 +81,16 @@ def source_index(view: Node, index: Shape) -> Shape:
     return (*result, *rest)
 
 
+def _progression(array: Array, index: Shape) -> Dim | None:
+    """The element at `index`, if `array` merely counts along one axis, as a folded Iota does."""
+    if array.dtype != INT64 or array.size < 2 or array.size != max(array.shape):
+        return None
+    values = array.ravel()
+    if (np.diff(values) != 1).any() or not 0 <= values[0] < 2**31:
+        return None
+    return int(values[0]) + index[array.shape.index(array.size)]
+
+
 class Values:
     """`storage` has the tensors that are in memory. Kernels are added to `steps`."""
 
@@ -127,6 +137,8 @@ class Values:
             return self.storage[x].load(index)
         match primitive := node.primitive:
             case p.Constant(array):
+                if (progression := _progression(array, index)) is not None:
+                    return Position(x.dtype, progression)
                 if array.size != 1 or x.dtype == OBJECT:
                     return self._constant(array).load(index)
                 return Literal(x.dtype, (array.view(UINT8) if is_narrow(x.dtype) else array).item())

@@ -25,8 +25,8 @@ class Traced:
     forms: Forms
 
 
-def trace_variant(model: Model, variant: Variant, warned: set[str]) -> Traced:
-    with trace.tracing(trace.Trace(variant.refuted, warned=warned)) as graph:
+def trace_variant(model: Model, variant: Variant, warned: set[str], threads: int = 1) -> Traced:
+    with trace.tracing(trace.Trace(variant.refuted, threads, warned=warned)) as graph:
         axes: dict[Symbol, set[Axis]] = {}
         inputs = dict(_inputs(model, variant, axes))
         try:

@@ -5,15 +5,16 @@ from dataclasses import dataclass
 import numpy as np
 
 from onnxjit.errors import ModelError
-from onnxjit.ir import scalars
-from onnxjit.ir.dtypes import FLOAT32, FLOAT64, INT64, Array, is_float
+from onnxjit.ir import dims, scalars
+from onnxjit.ir.dims import Dim
+from onnxjit.ir.dtypes import FLOAT32, FLOAT64, INT32, INT64, Array, is_float
 from onnxjit.ir.elementwise import equal, where
 from onnxjit.ir.graph import Tensor
 from onnxjit.ir.indexing import descend, take
 from onnxjit.ir.primitives import Combiner, neutral
 from onnxjit.ir.reductions import reduce
-from onnxjit.ir.trace import constant
-from onnxjit.ir.views import pad, reshape
+from onnxjit.ir.trace import bind, constant, current, from_dims, named
+from onnxjit.ir.views import pad, reindex, reshape
 from onnxjit.ops.ml.common import FIX_CONVERT, as_rows, check_choice
 from onnxjit.ops.ml.forest import Forest, Layout, check_range, lay_out
 from onnxjit.ops.ml.splits import canonical_splits
@@ -63,7 +64,12 @@ def _ballots(
     if targets is None:
         weights: Array = np.full((node_count, votes.target_count), blank, dtype)
         join(weights, (votes.leaves, votes.targets), votes.weights.astype(dtype))
-        return take(constant(weights[layout.nodes]), reached)
+        if combiner != "add":
+            return take(constant(weights[layout.nodes]), reached)
+        # Leaves of one class share a row, which makes the table small enough for the cache.
+        table, rows = np.unique(np.pad(weights[layout.nodes], [(0, 1), (0, 0)]), axis=0, return_inverse=True)
+        picked = take(constant(rows, INT32), _in_stretches(reached, len(layout.nodes)))
+        return reduce("add", take(constant(table), picked), 2, keep=False)
     weights = np.full(node_count, blank, dtype)
     join(weights, votes.leaves, votes.weights.astype(dtype))
     picked = take(constant(weights[layout.nodes]), reached)
@@ -71,6 +77,31 @@ def _ballots(
     if np.array_equal(rounds.ravel(), np.arange(len(targets))):
         return reshape(picked, (picked.shape[0], *rounds.shape))
     return take(pad(picked, [(0, 1)], blank), constant(rounds), 1)
+
+
+def _in_stretches(reached: Tensor, blank: int) -> Tensor:
+    """`[rows, stretches, trees]`, padded with `blank`: the trees to sum first, each on their own.
+
+    When classes tie, rounding picks the label. onnxruntime sums a stretch of trees on each thread,
+    except for a few rows or a small forest, so doing the same gives the same labels.
+    """
+    rows, trees = reached.shape
+    threads = dims.smaller(current().threads, trees)
+    shared = dims.either(
+        dims.below(50, rows) * dims.below(threads, trees),
+        dims.same(rows, 1) * dims.below(80, trees),
+    )
+    # As one symbol, the condition keeps the index arithmetic short.
+    shared = shared if threads == 1 else bind(from_dims([shared]), 0, 1)[0]
+    count = dims.choose(shared, threads, 1)
+    least, extra = dims.choose(shared, trees // threads, trees), shared * (trees % threads)
+
+    def source(row: Dim, stretch: Dim, tree: Dim) -> tuple[Dim, Dim]:
+        real = 1 if extra == 0 else dims.below(tree, least + dims.below(stretch, extra))
+        return row, dims.choose(real, stretch * least + dims.smaller(stretch, extra) + tree, -1)
+
+    shape = rows, named(count), named(least + dims.below(0, extra))
+    return reindex(reached, shape, source, None if extra == 0 else constant(blank, reached.dtype))
 
 
 def _target_of_each_tree(layout: Layout, votes: Votes, node_count: int) -> Array | None:

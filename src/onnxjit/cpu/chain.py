@@ -1,4 +1,7 @@
-"""Attention, a few query rows at a time: their scores never leave the cache."""
+"""Two products, a few rows at a time, so that what lies between them never leaves the cache.
+
+The names are attention's. A feed-forward block is one head, with constant keys and values.
+"""
 
 from onnxjit.cpu.gemm import Direct
 from onnxjit.cpu.loops import RowStages, emit_store
@@ -7,7 +10,7 @@ from onnxjit.cpu.site import Site, unsigned_quotient
 from onnxjit.ir import dims
 from onnxjit.ir.dims import ceil_div, grouped, larger, smaller
 from onnxjit.kernels import scalar
-from onnxjit.kernels.program import Attention, Gemm, Store, extent
+from onnxjit.kernels.program import Chain, Gemm, Store, extent
 from onnxjit.kernels.scalar import Apply, Fold, Packed, Product
 
 _ROWS = 24
@@ -24,7 +27,7 @@ def _as_fold(gemm: Gemm) -> Store:
     return Store((gemm.column,), store.target, store.value)
 
 
-def schedule_attention(kernel: Attention, machine: Machine) -> Schedule:
+def schedule_chain(kernel: Chain, machine: Machine) -> Schedule:
     scratch, gemms = Scratch(), (kernel.scores, kernel.mix)
     scores, mix = (Direct(gemm, machine.target, scratch, _ROWS, packs_all=True) for gemm in gemms)
     stages = RowStages(kernel.rows, scratch)

@@ -11,7 +11,7 @@ from inspection import whole
 
 import onnxjit
 from onnxjit.api import pipeline
-from onnxjit.cpu import tiles
+from onnxjit.cpu import dots, tiles
 from onnxjit.native.target import describe, host_target
 
 X86, ARM = "x86_64-unknown-linux-gnu", "aarch64-unknown-linux-gnu"
@@ -108,15 +108,20 @@ def imitating(described, model):
     sizes = {
         size: getattr(described, size) for size in ("vector_bytes", "registers", "cache_bytes")
     }
-    choose_tile, instruction = tiles.choose_tile, tiles.byte_instruction
+    choose_tile, instruction = tiles.choose_tile, dots.byte_instruction
 
     def described_tile(_, *operands):
-        with mock.patch.object(tiles, "byte_instruction", instruction):
+        with mock.patch.object(dots, "byte_instruction", instruction):
             tile = choose_tile(described, *operands)
         # Groups of four take LLVM a long time to spell out.
         return replace(tile, unroll=1) if tile.group == 4 else tile
 
-    with mock.patch.multiple(tiles, choose_tile=described_tile, byte_instruction=lambda *_: None):
+    with (
+        mock.patch.object(tiles, "choose_tile", described_tile),
+        mock.patch.multiple(
+            dots, byte_instruction=lambda *_: None, has_only_short_sums=lambda _: False
+        ),
+    ):
         return loaded_for(replace(host_target(), **sizes), model)
 
 

@@ -7,8 +7,8 @@ import numpy as np
 from onnxjit import debug
 from onnxjit.api.runner import Optimize, Runner
 from onnxjit.cpu.compile import compile_program
+from onnxjit.cpu.dots import fastest_bytes
 from onnxjit.cpu.schedule import Machine
-from onnxjit.cpu.tiles import fastest_bytes
 from onnxjit.ir import evaluate
 from onnxjit.ir.dtypes import Array
 from onnxjit.ir.graph import Graph

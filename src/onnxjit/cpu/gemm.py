@@ -25,6 +25,7 @@ _DEEPEST_BLOCK = 2304
 """Bytes of each left row in one block of depth: a tile's rows must stay in the first cache."""
 
 _WIDEST_BLOCK = 256
+_FEW_ROWS = 32
 
 
 def tile_for(gemm: Gemm, target: Target) -> Tile:
@@ -78,8 +79,12 @@ class Direct(Method):
         self.block_steps = larger(grouped(ceil_div(_evenly(self.steps, deepest), 16)) * 16, 16)
         self.block_taps = _evenly(self.taps, larger(deepest // larger(self.steps, 1), 1))
         slice_bytes = self.block_taps * smaller(self.block_steps, self.steps) * tile.step_bytes
-        fitting = target.cache_bytes // 4 // larger(slice_bytes, 1)
-        self.widest = dims.clamp(fitting, 1, _WIDEST_BLOCK // tile.width)
+        # Nothing prefetches the first block, so with few rows to hide that behind it is kept small.
+        few = dims.at_most(extent(gemm.row), _FEW_ROWS) * dims.below(1, extent(gemm.row))
+        fitting = dims.choose(few, target.cache_bytes // 16, target.cache_bytes // 4) // larger(
+            slice_bytes, 1
+        )
+        self.widest = grouped(dims.clamp(fitting, 1, _WIDEST_BLOCK // tile.width))
         self.one_block = (
             self.block_taps == self.taps and dims.at_most(self.steps, self.block_steps) == 1
         )

@@ -8,7 +8,7 @@ from functools import partial
 
 import numpy as np
 
-from onnxjit.cpu import tiles
+from onnxjit.cpu import dots, tiles
 from onnxjit.cpu.blocks import Method
 from onnxjit.cpu.gemm import address
 from onnxjit.cpu.schedule import Scratch, Span, Task
@@ -17,9 +17,9 @@ from onnxjit.cpu.tiles import Tile
 from onnxjit.ir import dims
 from onnxjit.ir.dtypes import FLOAT32, INT8, UINT8, Array
 from onnxjit.kernels.program import Gemm, extent, trips
-from onnxjit.native.function import Module, Variable
+from onnxjit.native.function import Module
 from onnxjit.native.target import Target
-from onnxjit.native.values import F32, I8, I16, I32, I64, PTR, U8, U32, Value, multiply_add
+from onnxjit.native.values import F32, I8, I32, I64, PTR, U8, U32, Value, multiply_add
 
 _LONGEST_PIECE = 32
 """Sums of this many products still fit the 16-bit lanes that AVX2 adds them in."""
@@ -127,67 +127,53 @@ def _define(target: Target, plan: Plan, module: Module, name: str, rows: int) ->
     left, records, right, panels, sums, row_bytes = f.parameters
     tile, lanes, entry_bytes = plan.tile, plan.tile.lanes, plan.piece + 8
     cells = [(row, vector) for row in range(rows) for vector in range(tile.vectors)]
-    in_pairs = target.isa in ("avx2", "avx512") and not tiles.byte_instruction(target, UINT8, INT8)
     with f.loop(0, panels) as panel:
         corner = sums.moved(panel * tile.width, F32)
         places = {(r, v): corner.moved(row_bytes * r).moved(v * lanes, F32) for r, v in cells}
-        for cell in cells:
-            f.store(f.constant(0, F32, lanes), places[cell])
+        for place in places.values():
+            f.store(f.constant(0, F32, lanes), place)
         with f.loop(0, records) as number:
             record = right.moved((panel * records + number) * plan.record_bytes)
-            entries = left.moved(number * (tile.rows * entry_bytes))
+            first = left.moved(number * (tile.rows * entry_bytes))
+            entries = [first.moved(row * entry_bytes) for row in range(rows)]
             for line in range(0, plan.record_bytes, 64):
                 f.prefetch(record.moved(_AHEAD + line))
-            zero = f.constant(0, I16, 2 * lanes) if in_pairs else f.constant(0, I32, lanes)
-            totals = {cell: Variable(zero) for cell in cells}
-            with f.loop(0, plan.piece // 8) as step:
-                start = record.moved(step * (tile.width * 4))
-                packed = [
-                    f.load(start.moved(v * lanes, U32), U32, lanes) for v in range(tile.vectors)
-                ]
-                for half in (0, 1):
-                    weights = [
-                        ((word >> 4 if half else word) & 0x0F0F0F0F).bits_as(U8) for word in packed
-                    ]
-                    for row, vector in cells:
-                        four = entries.moved(step * 8).moved(row * entry_bytes + half * 4)
-                        codes = f.load(four, I32, steady=True).spread(lanes).bits_as(I8)
-                        running = totals[row, vector]
-                        running.set(_add_products(target, running.get(), weights[vector], codes))
             scales = record.moved(tile.width * plan.piece // 2)
-            for row, vector in cells:
-                entry, total = (
-                    entries.moved(row * entry_bytes + plan.piece),
-                    totals[row, vector].get(),
-                )
-                if in_pairs:
-                    total = f.call_pure(
-                        _x86(target, "pmadd.wd", "pmaddw.d.512"), I32, lanes, total, total.like(1)
-                    )
+            for (row, vector), total in _integer_sums(target, plan, record, entries).items():
+                factors, place = entries[row].moved(plan.piece), places[row, vector]
                 if plan.offset is None:
-                    offsets = f.load(
-                        scales.moved(tile.width * 4 + vector * lanes), I8, lanes, steady=True
-                    )
+                    offsets = f.load(scales.moved(tile.width * 4 + vector * lanes), I8, lanes)
                     exact = multiply_add(
-                        offsets.to(F32), f.load(entry.moved(4), F32), total.to(F32)
+                        offsets.to(F32), f.load(factors.moved(4), F32), total.to(F32)
                     )
                 else:
-                    exact = (total + f.load(entry.moved(4), I32)).to(F32)
-                scale = f.load(scales.moved(vector * lanes, F32), F32, lanes) * f.load(entry, F32)
-                f.store(
-                    multiply_add(exact, scale, f.load(places[row, vector], F32, lanes)),
-                    places[row, vector],
-                )
+                    exact = (total + f.load(factors.moved(4), I32, steady=True)).to(F32)
+                scale = f.load(scales.moved(vector * lanes, F32), F32, lanes, steady=True)
+                scale *= f.load(factors, F32, steady=True)
+                f.store(multiply_add(exact, scale, f.load(place, F32, lanes)), place)
 
 
-def _x86(target: Target, narrow: str, wide: str) -> str:
-    return f"llvm.x86.avx512.{wide}" if target.isa == "avx512" else f"llvm.x86.avx2.{narrow}"
-
-
-def _add_products(target: Target, total: Value, weights: Value, codes: Value) -> Value:
-    if total.kind is I16:
-        name = _x86(target, "pmadd.ub.sw", "pmaddubs.w.512")
-        return total + total.function.call_pure(name, I16, total.lanes, weights, codes)
+def _integer_sums(
+    target: Target, plan: Plan, record: Value, entries: list[Value]
+) -> dict[tuple[int, int], Value]:
+    """For each row and vector of columns, the sum of activations times nibbles over one record."""
+    f, tile, lanes = record.function, plan.tile, plan.tile.lanes
+    in_shorts = dots.has_only_short_sums(target)
     # A nibble is the same number whether its byte is signed or not.
-    signed = not tiles.byte_instruction(target, UINT8, INT8)
-    return tiles.dot(target, total, weights.to(I8) if signed else weights, codes)
+    kind = U8 if in_shorts or dots.byte_instruction(target, UINT8, INT8) else I8
+    totals: dict[tuple[int, int], Value] = {}
+    for four in range(plan.piece // 4):
+        start = record.moved(four // 2 * tile.width, U32)
+        words = (f.load(start.moved(v * lanes, U32), U32, lanes) for v in range(tile.vectors))
+        weights = [((word >> 4 if four % 2 else word) & 0x0F0F0F0F).bits_as(kind) for word in words]
+        for row, entry in enumerate(entries):
+            codes = f.load(entry.moved(4 * four), I32).spread(lanes).bits_as(I8)
+            for vector, nibbles in enumerate(weights):
+                if in_shorts:
+                    sums = dots.short_sums(target, nibbles, codes)
+                    total = totals[row, vector] + sums if four else sums
+                else:
+                    before = totals[row, vector] if four else f.constant(0, I32, lanes)
+                    total = dots.dot(target, before, nibbles, codes)
+                totals[row, vector] = total.settled(target.is_x86)
+    return {cell: dots.widened_sums(target, x) if in_shorts else x for cell, x in totals.items()}

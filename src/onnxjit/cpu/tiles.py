@@ -4,21 +4,21 @@ It knows nothing of shapes or epilogues, so a whole model shares a handful of th
 """
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
+from itertools import product
 from typing import NamedTuple
 
+from onnxjit.cpu import dots
 from onnxjit.cpu.arithmetic import from_memory, memory_kind, register_kind
 from onnxjit.cpu.schedule import Span
 from onnxjit.cpu.site import unsigned_quotient
 from onnxjit.ir import dims
 from onnxjit.ir.dims import Dim
-from onnxjit.ir.dtypes import BFLOAT16, FLOAT16, INT8, INT16, INT32, UINT8, DType
+from onnxjit.ir.dtypes import BFLOAT16, FLOAT16, INT8, INT16, INT32, UINT8, Array, DType
 from onnxjit.native.function import Module, Variable
 from onnxjit.native.target import Target
 from onnxjit.native.values import (
-    BF16,
-    F32,
     I16,
     I32,
     I64,
@@ -27,7 +27,6 @@ from onnxjit.native.values import (
     Number,
     Value,
     matched,
-    multiply_add,
 )
 
 _UNROLL = 4
@@ -50,6 +49,7 @@ class Tile:
     rows: int
     vectors: int
     unroll: int = _UNROLL
+    in_shorts: bool = False
 
     @property
     def width(self) -> int:
@@ -69,13 +69,13 @@ class Tile:
 def choose_tile(target: Target, left: DType, right: DType, sums: DType, columns: Dim) -> Tile:
     """A 16-bit float on the right stays one. On the left, it asks for bfloat16 multiplications."""
     group = 1
-    if (left, right) == (BFLOAT16, BFLOAT16) and pair_instruction(target):
+    if (left, right) == (BFLOAT16, BFLOAT16) and dots.pair_instruction(target):
         group = 2
     elif right == BFLOAT16 or (right == FLOAT16 and target.converts_halves):
         left = sums
     elif sums != INT32 or not {left, right} <= {INT8, UINT8}:
         left = right = sums
-    elif byte_instruction(target, left, right):
+    elif dots.byte_instruction(target, left, right):
         group = 4
     else:
         # x86's own instruction for bytes saturates. Pairs of 16-bit products are exact.
@@ -97,48 +97,18 @@ def choose_tile(target: Target, left: DType, right: DType, sums: DType, columns:
     return Tile(left, right, sums, group, lanes, *min(shapes, key=time), 1 if crowded else _UNROLL)
 
 
-def byte_instruction(target: Target, left: DType, right: DType) -> str | None:
-    """The instruction that adds four products of bytes to each 32-bit lane, if there is one."""
-    vnni = "avx512vnni" if target.isa == "avx512" else "avxvnni"
-    if vnni in target.features and (left, right) == (UINT8, INT8):
-        return f"llvm.x86.avx512.vpdpbusd.{target.vector_bytes * 8}"
-    if "dotprod" in target.features and left == right:
-        return f"llvm.aarch64.neon.{'sdot' if left == INT8 else 'udot'}.v4i32.v16i8"
-    if "i8mm" in target.features and (left, right) == (UINT8, INT8):
-        return "llvm.aarch64.neon.usdot.v4i32.v16i8"
-    return None
+def for_small_weights(target: Target, tile: Tile, weights: Array) -> Tile:
+    """A faster tile for these int8 `[..., depth, columns]`, if no pair of products can saturate.
 
-
-def fastest_bytes(target: Target) -> DType:
-    """The type of left operand that is best for int8 weights."""
-    signed_only = byte_instruction(target, INT8, INT8) and not byte_instruction(target, UINT8, INT8)
-    return INT8 if signed_only else UINT8
-
-
-def pair_instruction(target: Target) -> str | None:
-    """The instruction that adds two bfloat16 products to each float32 lane, if there is one."""
-    if target.isa == "avx512" and "avx512bf16" in target.features:
-        return "llvm.x86.avx512bf16.dpbf16ps.512"
-    return "llvm.aarch64.neon.bfdot.v4f32.v8bf16" if "bf16" in target.features else None
-
-
-def dot(target: Target, total: Value, a: Value, b: Value) -> Value:
-    """`total` plus, in each lane, the sum of its group of products."""
-    group = a.lanes // total.lanes
-    if group == 1:
-        return multiply_add(a, b, total)
-    if total.kind.floating:
-        name = pair_instruction(target)
-        assert name is not None
-        return total.function.call_pure(
-            name, F32, total.lanes, total, a.bits_as(BF16), b.bits_as(BF16)
-        )
-    dtypes = (INT8 if x.kind.signed else UINT8 for x in (a, b))
-    if group == 4 and (name := byte_instruction(target, *dtypes)):
-        return total.function.call_pure(name, I32, total.lanes, total, a, b)
-    products = a.to(I32) * b.to(I32)
-    first, *rest = (products.shuffled(range(i, products.lanes, group)) for i in range(group))
-    return total + sum(rest, first)
+    Files that are quantised with a reduced range have such weights.
+    """
+    if not dots.has_only_short_sums(target):
+        return tile
+    pairs = weights[..., :-1:2, :].astype(INT16) + weights[..., 1::2, :]
+    if pairs.size and max(-int(pairs.min()), int(pairs.max())) > 128:
+        return tile
+    rows = 5 if (target.registers, tile.vectors) == (16, 2) else tile.rows
+    return replace(tile, left=UINT8, group=4, rows=rows, in_shorts=True)
 
 
 class Right(NamedTuple):
@@ -204,45 +174,61 @@ def _define(target: Target, tile: Tile, module: Module, name: str, rows: int) ->
     starts, taps, steps, right, panel_bytes, panels, ahead, ahead_bytes = f.parameters[:-3]
     sums, row_bytes, resume = f.parameters[-3:]
     kind, lanes = register_kind(tile.sums), tile.lanes
-    cells = [(row, vector) for row in range(rows) for vector in range(tile.vectors)]
+    # A single row goes through two panels at once, since two streams get more out of memory.
+    abreast = 2 if rows == 1 and 2 * tile.vectors <= _CHAINS else 1
+    cells = list(product(range(abreast), range(rows), range(tile.vectors)))
     unroll = tile.unroll
     chains = next(n for n in (1, 2, unroll) if len(cells) * n >= _CHAINS or n == unroll)
 
-    def step(lefts: list[Value], index: Value, offset: int, panel: Value, chain: int) -> None:
-        place = panel.moved(offset * tile.step_bytes)
-        columns = [_load_right(target, tile, place, vector) for vector in range(tile.vectors)]
+    def step(lefts: list[Value], index: Value, offset: int, position: Value, chain: int) -> None:
+        columns = {
+            (p, v): _load_right(
+                target, tile, start.moved(position).moved(offset * tile.step_bytes), v
+            )
+            for p, start in enumerate(rights)
+            for v in range(tile.vectors)
+        }
         for row, left in enumerate(lefts):
             a = _load_left(tile, left.moved(index * tile.group, memory_kind(tile.left)), offset)
-            for vector, b in enumerate(columns):
-                total = totals[chain][row, vector]
-                total.set(dot(target, total.get(), a, b))
+            for (panel, vector), b in columns.items():
+                total = totals[chain][panel, row, vector]
+                if tile.in_shorts:
+                    total.set(
+                        total.get() + dots.widened_sums(target, dots.short_sums(target, a, b))
+                    )
+                else:
+                    total.set(dots.dot(target, total.get(), a, b))
 
-    with f.loop(0, panels) as number:
-        corner = sums.moved(number * tile.width, kind)
-        places = {(r, v): corner.moved(row_bytes * r).moved(v * lanes, kind) for r, v in cells}
+    with f.loop(0, panels, abreast) as first:
+        numbers = [first, *[(first + 1).at_most(panels - 1)] * (abreast - 1)]
+        rights = [right.moved(number * panel_bytes) for number in numbers]
+        corners = [sums.moved(number * tile.width, kind) for number in numbers]
+        places = {
+            (p, r, v): corners[p].moved(row_bytes * r).moved(v * lanes, kind) for p, r, v in cells
+        }
         totals = [
             {cell: Variable(f.constant(0, kind, lanes)) for cell in cells} for _ in range(chains)
         ]
         with f.when(resume.differs(0)):
             for cell in cells:
                 totals[0][cell].set(f.load(places[cell], kind, lanes))
-        cursor, fetch = (Variable(base.moved(number * panel_bytes)) for base in (right, ahead))
+        cursor, fetch = Variable(f.constant(0)), Variable(ahead.moved(first * panel_bytes))
         with f.loop(0, taps) as tap:
             lefts = [f.load(starts.moved(tap * tile.rows + row, PTR), PTR) for row in range(rows)]
             with f.loop(0, steps & -unroll, unroll) as index:
-                panel = cursor.get()
+                position = cursor.get()
                 for offset in range(unroll):
-                    step(lefts, index, offset, panel, offset % chains)
-                    for _ in range(offset, tile.prefetches, unroll):
+                    step(lefts, index, offset, position, offset % chains)
+                    for _ in range(offset, tile.prefetches if abreast == 1 else 0, unroll):
                         f.prefetch(fetch.get(), locality=2)
                         fetch.set(fetch.get().moved(ahead_bytes))
-                cursor.set(panel.moved(unroll * tile.step_bytes))
+                cursor.set(position + unroll * tile.step_bytes)
             with f.loop(steps & -unroll, steps) as index:
                 step(lefts, index, 0, cursor.get(), 0)
-                cursor.set(cursor.get().moved(tile.step_bytes))
+                cursor.set(cursor.get() + tile.step_bytes)
         for cell in cells:
-            first, *rest = (chain[cell].get() for chain in totals)
-            f.store(sum(rest, first), places[cell])
+            total, *rest = (chain[cell].get() for chain in totals)
+            f.store(sum(rest, total), places[cell])
 
 
 def _load_left(tile: Tile, pointer: Value, offset: int) -> Value:

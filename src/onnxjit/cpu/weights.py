@@ -7,11 +7,11 @@ import numpy as np
 from onnxjit.cpu import nibbles
 from onnxjit.cpu.gemm import tile_for
 from onnxjit.cpu.schedule import Machine
-from onnxjit.cpu.tiles import Tile, choose_tile
+from onnxjit.cpu.tiles import Tile, choose_tile, for_small_weights
 from onnxjit.cpu.winograd import method as winograd
 from onnxjit.ir import dims
 from onnxjit.ir.dims import Symbol
-from onnxjit.ir.dtypes import BFLOAT16, FLOAT32, OBJECT, Array, widened
+from onnxjit.ir.dtypes import BFLOAT16, FLOAT32, INT8, INT32, OBJECT, UINT8, Array, widened
 from onnxjit.ir.evaluate import on_grid
 from onnxjit.kernels import nests, scalar
 from onnxjit.kernels import program as k
@@ -104,6 +104,10 @@ class Weights:
         tile = tile_for(gemm, self._machine.target)
         fast = winograd.plan_for(gemm, tile) if self._machine.finite else None
         tile = self._halved(gemm) or tile
+        if (gemm.left.dtype, right.dtype, gemm.dtype) == (UINT8, INT8, INT32):
+            tile = for_small_weights(
+                self._machine.target, tile, np.broadcast_to(contents, (len(contents), *shape))
+            )
         key = right.buffer, right.offset, loops, fast or tile, gemm.scales
         if key not in self._packed:
             whole = np.broadcast_to(contents, (len(contents), *shape))

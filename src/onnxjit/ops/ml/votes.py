@@ -67,7 +67,9 @@ def _ballots(
         if combiner != "add":
             return take(constant(weights[layout.nodes]), reached)
         # Leaves of one class share a row, which makes the table small enough for the cache.
-        table, rows = np.unique(np.pad(weights[layout.nodes], [(0, 1), (0, 0)]), axis=0, return_inverse=True)
+        table, rows = np.unique(
+            np.pad(weights[layout.nodes], [(0, 1), (0, 0)]), axis=0, return_inverse=True
+        )
         picked = take(constant(rows, INT32), _in_stretches(reached, len(layout.nodes)))
         return reduce("add", take(constant(table), picked), 2, keep=False)
     weights = np.full(node_count, blank, dtype)

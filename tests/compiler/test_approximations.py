@@ -19,6 +19,11 @@ BINARY = {"add", "sub", "mul", "div", "rem", "max", "min", "fmax", "pow", "and",
 BINARY |= {"shift_left", "shift_right", *scalars.COMPARISONS}
 SMALLEST = float(np.finfo(np.float32).tiny)
 TRUTH = {
+    "expm1": np.expm1,
+    "log1p": np.log1p,
+    "atan": np.arctan,
+    "asin": np.arcsin,
+    "acos": np.arccos,
     "exp": np.exp,
     "log": np.log,
     "erf": np.vectorize(math.erf),
@@ -69,7 +74,7 @@ def test_approximations_are_within_a_few_units_in_the_last_place(name):
 @pytest.mark.parametrize("name", TRUTH)
 def test_approximations_are_exact_at_special_values(name):
     x = np.array([np.nan, np.inf, -np.inf, 0.0, -0.0])
-    actual, expected = approximated(name, x), TRUTH[name](x)
+    actual, expected = approximated(name, x), TRUTH[name](x).astype(np.float32)
     np.testing.assert_array_equal(actual, expected)
     np.testing.assert_array_equal(np.signbit(actual[3:]), np.signbit(expected[3:]))
 

@@ -26,6 +26,7 @@ def _interpolant(
 
 _EXP = _interpolant(lambda r: 2 * (math.expm1(r) - r) / r**2, -0.3466, 0.3467, 4)
 _LOG = _interpolant(lambda m: (math.log1p(m) - m) / m**2, math.sqrt(0.5) - 1, math.sqrt(2) - 1, 8)
+_ATAN = _interpolant(lambda t: (math.atan(t**0.5) / t**0.5 - 1) / t, 0, 1, 8)
 _SIN = _interpolant(lambda t: (math.sin(t**0.5) / t**0.5 - 1) / t, 0, (math.pi / 2) ** 2, 4)
 
 # f(x) = x * P(x²) / Q(x²) up to the limit, beyond which it rounds to 1. These are minimax fits.
@@ -71,6 +72,40 @@ def log(x: Value) -> Value:
     return ((x > 0) & (x < math.inf)).select(finite, special)
 
 
+def expm1(x: Value) -> Value:
+    near_zero = x * _polynomial(x, [1, *(c / 2 for c in _EXP)])
+    return (intrinsic("fabs", x) < 0.3466).select(near_zero, exp(x) - 1)
+
+
+def log1p(x: Value) -> Value:
+    """The quotient undoes the rounding of `1 + x`."""
+    rounded = x + 1
+    corrected = log(rounded) * (x / (rounded - 1))
+    return (rounded.equals(1) | x.equals(math.inf)).select(x, corrected)
+
+
+def _angle(y: Value, x: Value) -> Value:
+    """The angle of the point (x, y), where neither is negative."""
+    steep = y > x
+    ratio = steep.select(x, y) / steep.select(y, x)
+    angle = multiply_add(ratio * ratio * ratio, _polynomial(ratio * ratio, _ATAN), ratio)
+    return steep.select(math.pi / 2 - angle, angle)
+
+
+def atan(x: Value) -> Value:
+    return intrinsic("copysign", _angle(intrinsic("fabs", x), x.like(1)), x)
+
+
+def asin(x: Value) -> Value:
+    return intrinsic(
+        "copysign", _angle(intrinsic("fabs", x), intrinsic("sqrt", (1 - x) * (1 + x))), x
+    )
+
+
+def acos(x: Value) -> Value:
+    return _angle(intrinsic("sqrt", 1 - x), intrinsic("sqrt", 1 + x)) * 2
+
+
 def _saturating(x: Value, limit: float, top: Sequence[float], bottom: Sequence[float]) -> Value:
     # Just past the limit the fit exceeds 1, so the clamp makes the tails exact.
     x = x.at_least(-limit * 1.1).at_most(limit * 1.1)
@@ -110,7 +145,12 @@ def _periodic(name: str, half_turns: float) -> Callable[[Value], Value]:
 
 APPROXIMATIONS: dict[str, Callable[[Value], Value]] = {
     "exp": exp,
+    "expm1": expm1,
     "log": log,
+    "log1p": log1p,
+    "atan": atan,
+    "asin": asin,
+    "acos": acos,
     "erf": erf,
     "tanh": tanh,
     "sin": _periodic("sin", 0),

@@ -65,7 +65,7 @@ class Direct(Method):
         gemm: Gemm,
         target: Target,
         scratch: Scratch,
-        tallest: int = 192,
+        tallest: int,
         *,
         packs_all: bool = False,
     ) -> None:

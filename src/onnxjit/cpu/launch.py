@@ -35,7 +35,8 @@ def _method(gemm: k.Gemm, machine: Machine, scratch: Scratch) -> Method:
             return winograd.Winograd(gemm, plan, machine.target, scratch)
         case Packed(layout=nibbles.Plan() as packing):
             return nibbles.Nibbles(gemm, packing, machine.target, scratch)
-    return Direct(gemm, machine.target, scratch)
+    # Each block of rows packs a right operand that is not constant, so there are few.
+    return Direct(gemm, machine.target, scratch, 192 if isinstance(gemm.right, Packed) else 1024)
 
 
 def schedule(kernel: k.Kernel, machine: Machine) -> Schedule:

@@ -1,5 +1,6 @@
 """Schedules for loop nests: pointwise work, reductions, rows, scatters and scans."""
 
+from collections.abc import Iterable
 from functools import reduce
 
 from onnxjit.cpu import arithmetic
@@ -22,6 +23,7 @@ _CHUNK = 2048
 _LONGEST_SUM = 8192
 _GROUP_ELEMENTS = 2048
 _LARGEST_GROUP = 16
+_SCANS_ABREAST = 64
 
 
 def cost(*values: Scalar) -> int:
@@ -198,11 +200,26 @@ def schedule_scan(kernel: k.Scan, machine: Machine) -> Schedule:
     outer, last = store.loops[:-1], store.loops[-1]
     fold = Fold(store.value.dtype, kernel.combiner, (last,), store.value)
 
-    def body(site: Site, task: Task) -> None:
-        with site.f.loop(*task.share(site.dim(trips(outer)))) as position:
-            total = site.new_total(fold, 1)
-            for inner in site.at_position(outer, position).nest((last,)):
-                inner.accumulate(fold, total, masked=False)
-                inner.store(store.target, total.get())
+    # Scans that lie side by side in memory each take a lane.
+    abreast = bool(outer) and dims.stride(store.target.offset, outer[-1]) == 1
+    chunks = dims.grouped(dims.ceil_div(extent(outer[-1]), _SCANS_ABREAST)) if abreast else 1
+    shared = (*outer[:-1], dims.index("chunk", chunks)) if abreast else outer
 
-    return Schedule(trips(store.loops), machine.tasks(work(store) * 8, trips(outer)), body)
+    def lanes(site: Site) -> Iterable[Site]:
+        if not abreast:
+            return [site]
+        chunk, across = site.dim(shared[-1]), outer[-1]
+        span = Span(chunk, chunk + 1).scaled(_SCANS_ABREAST, site.dim(extent(across)))
+        return site.vectors(
+            across, widths(site.target, across, store.value, aligned=_SCANS_ABREAST), *span
+        )
+
+    def body(site: Site, task: Task) -> None:
+        with site.f.loop(*task.share(site.dim(trips(shared)))) as position:
+            for some in lanes(site.at_position(shared, position)):
+                total = some.new_total(fold, some.lanes)
+                for inner in some.nest((last,)):
+                    inner.accumulate(fold, total, masked=False)
+                    inner.store(store.target, total.get())
+
+    return Schedule(trips(store.loops), machine.tasks(work(store) * 8, trips(shared)), body)

@@ -22,6 +22,7 @@ from onnxjit.native.values import (
     I32,
     I64,
     U64,
+    Kind,
     Number,
     Value,
     from_lanes,
@@ -210,12 +211,21 @@ class Site:
         atoms = {atom: 0 for monomial in dim.terms for atom in monomial}
         if len(atoms) > 8 or not all(_is_comparison(atom) for atom in atoms):
             return self._dim(dim).differs(0)
-        tests = {atom: self._dim(atom.args[0]) >= 0 for atom in atoms if isinstance(atom, Call)}
+        tests = {atom: self._nonnegative(atom.args[0]) for atom in atoms if isinstance(atom, Call)}
         last = max(tests, key=lambda atom: tests[atom].scope.depth)
         if_false = dims.polynomial({m: c for m, c in dim.terms.items() if last not in m})
         extra = {tuple(x for x in m if x is not last): c for m, c in dim.terms.items() if last in m}
         if_true = if_false + dims.polynomial(extra)
         return tests[last].select(self._condition(if_true), self._condition(if_false))
+
+    def _nonnegative(self, dim: Dim) -> Value:
+        lane = _lane(self.lanes)
+        step = dims.stride(dim, lane)
+        if not isinstance(step, int) or not 0 < abs(step) < 2**20:
+            return self._dim(dim) >= 0
+        # Comparing lanes takes half the work in 32 bits.
+        first = self._dim(dim - step * lane).at_least(-(2**30)).at_most(2**30).to(I32)
+        return self.f.vector([-step * i for i in range(self.lanes)], I32) <= first
 
     def value(self, x: s.Scalar, known: dict[s.Scalar, Value] | None = None) -> Value:
         known = {} if known is None else known
@@ -320,6 +330,8 @@ class Site:
             raw = f.load(safe, kind, steady=steady)
         elif step.number == 1:
             raw = f.load(pointer, kind, lanes, self.mask, steady=steady)
+        elif step.number in (-1, 2) and lanes > 1:
+            raw = self._load_shuffled(pointer, kind, int(step.number), steady)
         elif self.mask is None:
             places = (pointer.moved(step * lane, kind) for lane in range(lanes))
             raw = from_lanes([f.load(place, kind, steady=steady) for place in places])
@@ -327,6 +339,21 @@ class Site:
             places_ = pointer.moved(f.vector(range(lanes)) * step, kind)
             raw = f.load(places_, kind, lanes, self.mask, steady=steady)
         return arithmetic.from_memory(raw, x.dtype, self.target)
+
+    def _load_shuffled(self, pointer: Value, kind: Kind, step: int, steady: bool) -> Value:
+        """Lanes that lie close together, from whole vectors that reach no further than they do."""
+        lanes = self.lanes
+        places = [lane * step for lane in range(lanes)]
+        starts = dict.fromkeys((min(places), max(places) - lanes + 1))
+        read = [start + i for start in starts for i in range(lanes)]
+        halves = []
+        for start in starts:
+            wanted = [
+                places.index(at) if at in places else lanes for at in range(start, start + lanes)
+            ]
+            mask = None if self.mask is None else self.mask.shuffled(wanted, self.mask.like(0))
+            halves.append(self.f.load(pointer.moved(start, kind), kind, lanes, mask, steady=steady))
+        return halves[0].shuffled([read.index(place) for place in places], halves[-1])
 
     def store(self, target: s.Load, value: Value) -> None:
         f, kind = self.f, memory_kind(target.dtype)

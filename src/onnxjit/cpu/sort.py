@@ -1,65 +1,89 @@
-"""Sorting and top-k, as one heap: it keeps the best so far, with the worst of them on top."""
+"""Sorting and top-k, as one heap: it keeps the best so far, with the worst of them on top.
 
-from collections.abc import Callable
+Each element is one integer, with its key above its position, so one comparison orders two.
+"""
 
 from onnxjit.cpu.arithmetic import from_memory, memory_kind
-from onnxjit.cpu.schedule import Machine, Schedule, Task
+from onnxjit.cpu.schedule import Machine, Schedule, Scratch, Span, Task
 from onnxjit.cpu.site import Site
+from onnxjit.ir import dims
 from onnxjit.kernels.program import Sort
 from onnxjit.native.function import Variable
-from onnxjit.native.values import I64, Value
+from onnxjit.native.values import BIT, I32, I64, U32, U64, Kind, Value, intrinsic
 
-Order = Callable[[Value, Value], Value]
-"""Whether the element at one position sorts before that at another."""
+_GLANCE = 8
+_WIDE = Kind("i128", 128)
+
+
+def _rank(key: Value) -> Value:
+    """An unsigned integer of 32 or 64 bits that sorts as `key` does, with NaN last."""
+    signed, unsigned = (I64, U64) if key.kind.bits == 64 else (I32, U32)
+    top = 1 << signed.bits - 1
+    if not key.kind.floating:
+        return key.to(signed).to(unsigned) ^ top if key.kind.signed else key.to(unsigned)
+    bits = (key + 0.0).bits_as(signed)  # The sum makes -0 equal to 0.
+    return key.equals(key).select((bits ^ (bits >> signed.bits - 1 | top)).to(unsigned), -1)
 
 
 def schedule_sort(kernel: Sort, machine: Machine) -> Schedule:
-    def body(site: Site, task: Task) -> None:
-        f, kind = site.f, memory_kind(kernel.keys.dtype)
-        length, count = site.dim(kernel.length), site.dim(kernel.count)
-        with f.loop(*task.share(site.dim(kernel.rows))) as row:
-            keys = site.pointer(kernel.keys).moved(row * length, kind)
-            heap = site.pointer(kernel.order).moved(row * count, I64)
+    scratch, dtype = Scratch(), kernel.keys.dtype
+    heap_at = scratch.take(kernel.count * 16)
+    fits = dims.below(kernel.length, 2**32) if dtype.itemsize <= 4 else 0
 
-            def precedes(i: Value, j: Value) -> Value:
-                a, b = (
-                    from_memory(f.load(keys.moved(n, kind), kind), kernel.keys.dtype, site.target)
-                    for n in (i, j)
+    def sort_row(site: Site, task: Task, row: Value, kind: Kind) -> None:
+        f, length, count = site.f, site.dim(kernel.length), site.dim(kernel.count)
+        keys = site.pointer(kernel.keys).moved(row * length, memory_kind(dtype))
+        order, heap = site.pointer(kernel.order).moved(row * count, I64), task.memory(site, heap_at)
+
+        def ranks(position: Value, lanes: int = 1) -> Value:
+            stored = f.load(keys.moved(position, memory_kind(dtype)), memory_kind(dtype), lanes)
+            rank = _rank(from_memory(stored, dtype, site.target))
+            return ~rank if kernel.descending else rank
+
+        def element(position: Value) -> Value:
+            return ranks(position).to(kind) << kind.bits // 2 | position.to(kind)
+
+        with f.loop(0, count) as filled:
+            _sink(heap, count, count - 1 - filled, element(count - 1 - filled))
+        for some in Span(count, length).pieces(_GLANCE):
+            # Most elements are no better than the worst kept, which one vector can tell.
+            promising = Variable(f.constant(1, BIT))
+            with f.when(some.length.equals(_GLANCE)):
+                seen = ranks(some.start, _GLANCE)
+                promising.set(
+                    (seen < (f.load(heap, kind) >> kind.bits // 2).to(seen.kind)).anywhere()
                 )
-                a, b = (b, a) if kernel.descending else (a, b)
-                return _is_less(a, b) | (~_is_less(b, a) & (i < j))
+            with f.when(promising.get()), f.loop(*some) as position:
+                candidate = element(position)
+                with f.when(candidate < f.load(heap, kind)):
+                    _sink(heap, count, f.constant(0), candidate)
+        with f.loop(0, count) as taken:
+            last = count - 1 - taken
+            position = f.load(heap, kind) & (1 << kind.bits // 2) - 1
+            f.store(position.to(I64), order.moved(last, I64))
+            _sink(heap, last, f.constant(0), f.load(heap.moved(last, kind), kind))
 
-            with f.loop(0, count) as filled:
-                place = count - 1 - filled
-                _sink(heap, count, place, place, precedes)
-            with f.loop(count, length) as candidate, f.when(precedes(candidate, f.load(heap, I64))):
-                _sink(heap, count, f.constant(0), candidate, precedes)
-            with f.loop(1, count) as taken:
-                last = heap.moved(count - taken, I64)
-                displaced = f.load(last, I64)
-                f.store(f.load(heap, I64), last)
-                _sink(heap, count - taken, f.constant(0), displaced, precedes)
+    def body(site: Site, task: Task) -> None:
+        with site.f.loop(*task.share(site.dim(kernel.rows))) as row:
+            for narrow in site.either(fits):
+                sort_row(site, task, row, U64 if narrow else _WIDE)
 
     work = kernel.rows * (kernel.length * 16 + kernel.count * 400)
-    return Schedule(kernel.rows * kernel.count, machine.tasks(work, kernel.rows), body)
+    return Schedule(
+        kernel.rows * kernel.count, machine.tasks(work, kernel.rows), body, scratch.size
+    )
 
 
-def _is_less(a: Value, b: Value) -> Value:
-    return (a < b) | (a.equals(a) & b.differs(b)) if a.kind.floating else a < b
-
-
-def _sink(heap: Value, size: Value, start: Value, item: Value, precedes: Order) -> None:
+def _sink(heap: Value, size: Value, start: Value, item: Value) -> None:
     """Puts `item` in the hole at `start`, or as far below it as it belongs."""
-    f = heap.function
+    f, kind = heap.function, item.kind
     hole = Variable(start)
     with f.forever() as leave:
         first = hole.get() * 2 + 1
         leave.when(first >= size)
-        second = (first + 1).at_most(size - 1)
-        a, b = (f.load(heap.moved(child, I64), I64) for child in (first, second))
-        second_is_worse = precedes(a, b)
-        worse = second_is_worse.select(b, a)
-        leave.when(precedes(worse, item))
-        f.store(worse, heap.moved(hole.get(), I64))
-        hole.set(second_is_worse.select(second, first))
-    f.store(item, heap.moved(hole.get(), I64))
+        a, b = (f.load(heap.moved(i, kind), kind) for i in (first, (first + 1).at_most(size - 1)))
+        worse = intrinsic("umax", a, b)
+        leave.when(worse < item)
+        f.store(worse, heap.moved(hole.get(), kind))
+        hole.set(first + (a < b).to(I64))
+    f.store(item, heap.moved(hole.get(), kind))

@@ -8,6 +8,8 @@ from onnxjit.kernels import nests, scalar
 from onnxjit.kernels.program import Gemm, Kernel, Loops, Store, extent, trips
 from onnxjit.kernels.scalar import Choose, Load, Scalar
 
+_FEWEST_CROSSED = 16
+
 _LARGEST_EPILOGUE = 200
 """In subexpressions. It keeps a long chain of kernels from becoming one that is slow to compile."""
 
@@ -36,7 +38,13 @@ def with_epilogue(maker: Kernel, reader: Store) -> Kernel | None:
 
     store = reader.substituted(made.loops, place).mapped(inlined)
     if isinstance(maker, Gemm):
-        return replace(maker, epilogue=store)
+        # Reading or writing across the product's rows is a job for a transposing kernel.
+        moving = (x for x in scalar.loads(store.target, store.value) if x.buffer.array is None)
+        crosses = any(dims.stride(x.offset, maker.column) not in (None, 0, 1) for x in moving)
+        wide = (
+            min(dims.typical(extent(loop)) for loop in (maker.row, maker.column)) >= _FEWEST_CROSSED
+        )
+        return None if crosses and wide else replace(maker, epilogue=store)
     # A fold has to keep the order of loops that suits what it reads.
     tidied = nests.tidy(store)
     inner = made.loops[-1:]

@@ -11,7 +11,7 @@ from onnxjit.kernels import program as k
 from onnxjit.kernels.contraction import lower_block_product, lower_contraction
 from onnxjit.kernels.placement import INLINABLE, stored_values
 from onnxjit.kernels.scalar import Buffer, Fold
-from onnxjit.kernels.values import Storage, Values, broadcast
+from onnxjit.kernels.values import Storage, Values, broadcast, layout
 
 
 def lower(graph: Graph, *, fuse: bool) -> k.Program:
@@ -105,8 +105,13 @@ class _Lowering:
                     node.origin,
                 )
             case p.Scan(combiner):
-                loops += (dims.index("last", 1),) if x.shape[-1] == 1 else ()
-                store = k.Store(loops, result.load(index), values.at(first, index))
+                value = values.at(first, index)
+                result = Storage.dense(result.buffer, x.shape, layout(loops, index, value))
+                last = (dims.index("last", 1),) if x.shape[-1] == 1 else loops[-1:]
+                outer = nests.ordered_by(
+                    result.load(index), tuple(i for i in loops if i not in last)
+                )
+                store = k.Store(outer + last, result.load(index), value)
                 values.launch(k.Scan(store, combiner), node.origin)
             case p.Sort(descending):
                 sizes = dims.product(x.shape[:-1]), first.shape[-1], x.shape[-1]

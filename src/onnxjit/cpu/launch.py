@@ -11,7 +11,12 @@ from onnxjit.cpu.schedule import Machine, Schedule, Scratch, Task
 from onnxjit.cpu.site import Site
 from onnxjit.cpu.sort import schedule_sort
 from onnxjit.cpu.stencils import is_stencil, schedule_stencil
-from onnxjit.cpu.transposes import crossing_loop, schedule_crossed
+from onnxjit.cpu.transposes import (
+    crossing_loop,
+    interleaves,
+    schedule_crossed,
+    schedule_interleaved,
+)
 from onnxjit.cpu.trees import schedule_descend
 from onnxjit.cpu.winograd import method as winograd
 from onnxjit.ir import dims
@@ -45,6 +50,8 @@ def schedule(kernel: k.Kernel, machine: Machine) -> Schedule:
             return schedule_stencil(kernel, machine)
         case k.Store() if (down := crossing_loop(kernel)) is not None:
             return schedule_crossed(kernel, down, machine)
+        case k.Store() if interleaves(kernel):
+            return schedule_interleaved(kernel, machine)
         case k.Store():
             return loops.schedule_store(kernel, machine)
         case k.Rows():

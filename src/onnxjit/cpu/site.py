@@ -263,10 +263,23 @@ class Site:
                 for mask, y in zip(masks, x.operands())
             ]
             return condition.select(*sides)
+        if (padded := self._load_or_fill(x, condition)) is not None:
+            return padded
         result = Variable(self.f.constant(0, register_kind(x.dtype), self.lanes))
         for taken in self.f.either(condition):
             result.set(self.value(x.if_true if taken else x.if_false, dict(known)))
         return result.get()
+
+    def _load_or_fill(self, x: s.Choose, condition: Value) -> Value | None:
+        """Padding without a branch: outside, the load is pointed at a vector of the fill."""
+        load, fill, kind = x.if_true, x.if_false, memory_kind(x.dtype)
+        if not isinstance(load, s.Load) or not isinstance(fill, s.Literal) or load.lookups:
+            return None
+        pointer, step = self.address(load, {})
+        if step is None or step.number != 1 or kind is not register_kind(x.dtype):
+            return None
+        source = condition.select(pointer, self.f.table([fill.value] * self.lanes, kind))
+        return self.f.load(source, kind, self.lanes, self.mask, steady=True)
 
     def _fold_in_lanes(self, fold: s.Fold) -> Value:
         """Each lane folds on its own."""
@@ -297,7 +310,7 @@ class Site:
             after = arithmetic.join(fold.combiner, before, self.value(body))
         total.set(self.mask.select(after, before) if masked and self.mask is not None else after)
 
-    def _address(self, x: s.Load, known: dict[s.Scalar, Value]) -> tuple[Value, Value | None]:
+    def address(self, x: s.Load, known: dict[s.Scalar, Value]) -> tuple[Value, Value | None]:
         """The first lane's pointer and the step to the next lane's, or else a pointer per lane."""
         kind, lane = memory_kind(x.dtype), _lane(self.lanes)
         offset = dims.substitute(x.offset, self.renamed)
@@ -319,7 +332,7 @@ class Site:
 
     def load(self, x: s.Load, known: dict[s.Scalar, Value], *, steady: bool = True) -> Value:
         f, kind, lanes = self.f, memory_kind(x.dtype), self.lanes
-        pointer, step = self._address(x, known)
+        pointer, step = self.address(x, known)
         if step is None:
             raw = f.load(pointer, kind, lanes, self.mask, steady=steady)
         elif step.number == 0 and self.mask is None:
@@ -358,7 +371,7 @@ class Site:
     def store(self, target: s.Load, value: Value) -> None:
         f, kind = self.f, memory_kind(target.dtype)
         raw = arithmetic.to_memory(value, target.dtype, self.target).spread(self.lanes)
-        pointer, step = self._address(target, {})
+        pointer, step = self.address(target, {})
         if step is None or step.number == 1 or self.lanes == 1:
             f.store(raw, pointer, self.mask)
         elif self.mask is None:

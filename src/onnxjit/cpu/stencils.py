@@ -1,5 +1,9 @@
 """Depthwise convolutions and pools. Neighbouring results are folded together, and share loads."""
 
+from functools import reduce
+from itertools import product
+from operator import and_
+
 from onnxjit.cpu.arithmetic import register_kind
 from onnxjit.cpu.loops import work
 from onnxjit.cpu.schedule import Machine, Schedule, Task
@@ -10,7 +14,7 @@ from onnxjit.kernels import nests, scalar
 from onnxjit.kernels.program import Store, extent, trips
 from onnxjit.kernels.scalar import Choose, Fold, Scalar
 from onnxjit.native.function import Variable
-from onnxjit.native.values import BIT, Value
+from onnxjit.native.values import Value
 
 _TOGETHER = 8
 _MOST_TAPS = 11
@@ -53,12 +57,14 @@ def schedule_stencil(store: Store, machine: Machine) -> Schedule:
         lanes, width = site.target.lanes(max(kind.bits // 8, 4)), site.dim(extent(pixel))
         with f.loop(*task.share(site.dim(units))) as unit:
             line = unsigned_quotient(unit, site.dim(blocks))
-            first = (unit - line * site.dim(blocks)) * _TOGETHER
+            fresh = (unit - line * site.dim(blocks)) * _TOGETHER
+            # The last block of a line overlaps the one before, rather than being partial.
+            first = fresh.at_most(width - _TOGETHER).at_least(0)
             for inner in site.at_position(tuple(outer), line).vectors(channel, [lanes]):
                 results = f.stack(f"[{_TOGETHER} x {kind.spelled(inner.lanes)}]")
                 for i, total in enumerate(_fold_together(inner, fold, pixel, first)):
                     f.store(total.get(), results.moved(i * inner.lanes, kind))
-                with f.loop(first, (first + _TOGETHER).at_most(width)) as position:
+                with f.loop(fresh, (first + _TOGETHER).at_most(width)) as position:
                     folded = f.load(
                         results.moved((position - first) * inner.lanes, kind), kind, inner.lanes
                     )
@@ -73,25 +79,24 @@ def _fold_together(site: Site, fold: Fold, pixel: Symbol, first: Value) -> list[
     taps, start = dims.typical(extent(tap)), Symbol("first")
     totals = [site.new_total(fold, site.lanes) for _ in range(_TOGETHER)]
     interior = Fold(fold.dtype, fold.combiner, fold.loops, scalar.transform(fold.body, _unpadded))
-    for line in site.at(start, first).nest(fold.loops[:-1]):
-        # Padding leaves a box of real pixels, so if the corners are inside it, all are.
-        inside = f.constant(1, BIT) & (first + _TOGETHER <= width)
-        for padding in _paddings(fold):
-            for i in (0, _TOGETHER - 1):
-                for j in (0, taps - 1):
-                    inside &= line.at(pixel, start + i).at(tap, j).condition(padding.condition)
-        for is_inside in f.either(inside):
-            if is_inside:
-                # In this order each pixel is loaded once, and used up before the next.
-                pairs = sorted((i + j, i, j) for i in range(_TOGETHER) for j in range(taps))
-                for _, i, j in pairs:
-                    line.at(pixel, start + i).at(tap, j).accumulate(
-                        interior, totals[i], masked=False
-                    )
-                continue
-            for edge in line.nest((tap,)):
+    # In this order each pixel is loaded once, and used up before the next.
+    pairs = sorted(product(range(_TOGETHER), range(taps)), key=sum)
+
+    def sweep(line: Site, terms: Fold) -> None:
+        for i, j in pairs:
+            line.at(pixel, start + i).at(tap, j).accumulate(terms, totals[i], masked=False)
+
+    for wide in site.either(dims.at_most(_TOGETHER, extent(pixel))):
+        for line in site.at(start, first).nest(fold.loops[:-1] if wide else fold.loops):
+            if not wide:
                 for i, total in enumerate(totals):
-                    edge.at(pixel, (first + i).at_most(width - 1)).accumulate(
-                        fold, total, masked=False
-                    )
+                    line.at(pixel, width.at_most(i + 1) - 1).accumulate(fold, total, masked=False)
+                continue
+            # Padding leaves a box of real pixels, so if the corners are inside it, all are.
+            tests = [
+                line.at(pixel, start + i).at(tap, j).condition(padding.condition)
+                for padding, i, j in product(_paddings(fold), (0, _TOGETHER - 1), (0, taps - 1))
+            ]
+            for inside in f.either(reduce(and_, tests)) if tests else [True]:
+                sweep(line, interior if inside else fold)
     return totals

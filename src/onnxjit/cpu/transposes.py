@@ -1,16 +1,20 @@
 """Stores that read along one loop and write along another, in squares turned in registers."""
 
+from onnxjit.cpu.arithmetic import memory_kind
 from onnxjit.cpu.loops import cost, emit_run, work
 from onnxjit.cpu.schedule import Machine, Schedule, Span, Task
 from onnxjit.cpu.site import Site
 from onnxjit.ir import dims
 from onnxjit.ir.dims import Symbol, ceil_div, grouped
-from onnxjit.kernels import scalar
+from onnxjit.ir.dtypes import widened
+from onnxjit.kernels import nests, scalar
 from onnxjit.kernels.program import Store, extent, trips
 from onnxjit.kernels.scalar import Choose, Load
-from onnxjit.native.values import Value
+from onnxjit.native.values import Value, from_lanes
 
 SIDE = 8
+_MOST_PLANES = 4
+_PIXELS = 1024
 
 _COSTLIEST = 40
 """A square repeats the store's code for each row."""
@@ -72,6 +76,51 @@ def _turned(
             a, b = vectors[i], vectors[i + bit]
             vectors[i], vectors[i + bit] = a.shuffled(low, b), a.shuffled([n + bit for n in low], b)
     return vectors
+
+
+def interleaves(store: Store) -> bool:
+    """Whether it packs together a few planes, such as an image's colours."""
+    if len(store.loops) < 2 or store.fold or store.target.dtype != widened(store.target.dtype):
+        return False
+    pixel, plane = store.loops[-2:]
+    count = extent(plane)
+    packed = [dims.stride(store.target.offset, loop) for loop in (pixel, plane)] == [count, 1]
+    load = nests.leading_load(store.value, (pixel, plane))
+    planar = load is not None and dims.stride(load.offset, pixel) == 1
+    return isinstance(count, int) and count <= _MOST_PLANES and packed and planar
+
+
+def schedule_interleaved(store: Store, machine: Machine) -> Schedule:
+    *outer, pixel, plane = store.loops
+    count, chunk = (
+        dims.typical(extent(plane)),
+        dims.index("chunk", grouped(ceil_div(extent(pixel), _PIXELS))),
+    )
+    units, kind = trips((*outer, chunk)), memory_kind(store.target.dtype)
+
+    def body(site: Site, task: Task) -> None:
+        with site.f.loop(*task.share(site.dim(units))) as unit:
+            line = site.at_position((*outer, chunk), unit)
+            span = Span(line.dim(chunk), line.dim(chunk + 1)).scaled(
+                _PIXELS, site.dim(extent(pixel))
+            )
+            for inner in line.vectors(pixel, [SIDE], *span):
+                lanes = inner.lanes
+                planes = [
+                    inner.at(plane, i).value(store.value).to(kind).spread(lanes)
+                    for i in range(count)
+                ]
+                mixed = from_lanes(
+                    [planes[i].lane(lane) for lane in range(lanes) for i in range(count)]
+                )
+                mask = (
+                    None
+                    if inner.mask is None
+                    else inner.mask.shuffled([n // count for n in range(mixed.lanes)])
+                )
+                site.f.store(mixed, inner.at(plane, 0).address(store.target, {})[0], mask)
+
+    return Schedule(trips(store.loops), machine.tasks(work(store), units), body)
 
 
 def schedule_crossed(store: Store, down: Symbol, machine: Machine) -> Schedule:

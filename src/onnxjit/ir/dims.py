@@ -329,14 +329,15 @@ def ceil_div(a: Dim, b: Dim) -> Dim:
     return (a + b - 1) // b
 
 
-def _never_negative(dim: Dim) -> bool:
+def _never_negative(dim: Dim, splits: int = 3) -> bool:
+    """Each split on a min or a max doubles the work, so there are only a few."""
     if bounds(dim)[0] >= 0 or bounds(_ceiling(-dim))[1] <= 0:
         return True
-    for monomial, factor in terms(dim).items():
+    for monomial, factor in terms(dim).items() if splits else ():
         match monomial:
             case (Call(function="min" | "max" as function, args=args) as call,):
                 helps = (function == "max") == (factor > 0)
-                cases = (_never_negative(dim + factor * (arg - call)) for arg in args)
+                cases = (_never_negative(dim + factor * (arg - call), splits - 1) for arg in args)
                 return any(cases) if helps else all(cases)
     return False
 

@@ -288,6 +288,8 @@ def named(size: Dim) -> Dim:
 def as_symbol(size: Dim) -> Dim:
     """A symbol for a size. One expression gets one symbol, so equal sizes stay provably equal."""
     trace = current()
+    if isinstance(size, int):
+        return size
     if size not in trace.bound:
         trace.bound[size] = bind(from_dims([size]), low=0)
     return trace.bound[size][0]

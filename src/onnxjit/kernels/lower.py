@@ -9,7 +9,7 @@ from onnxjit.ir.graph import Graph, Node, Tensor
 from onnxjit.kernels import nests
 from onnxjit.kernels import program as k
 from onnxjit.kernels.contraction import lower_block_product, lower_contraction
-from onnxjit.kernels.placement import INLINABLE, stored_values
+from onnxjit.kernels.placement import INLINABLE, scalars_to_load, stored_values
 from onnxjit.kernels.scalar import Buffer, Fold
 from onnxjit.kernels.values import Storage, Values, broadcast, layout
 
@@ -66,6 +66,7 @@ class _Lowering:
 
     def graph(self, graph: Graph) -> None:
         stored, results = stored_values(graph, fuse=self.fuse), set(graph.results)
+        self.values.loaded |= scalars_to_load(graph)
         for node in graph.nodes:
             if isinstance(node.primitive, p.Effect):
                 self.effect(node)

@@ -9,6 +9,7 @@ _DEEPEST = 40
 """The longest chain of nodes in one expression, which bounds recursion and the size of kernels."""
 
 _MOST_INLINE_PARTS = 2
+_MOST_LITERALS = 48
 _REPEATEDLY = "repeatedly"
 
 Site = object
@@ -96,6 +97,17 @@ def expands(view: Node) -> bool:
     return alone != axes
 
 
+def scalars_to_load(graph: Graph) -> set[Tensor]:
+    """Scalars that differ from layer to layer, as a quantised model's scales do.
+
+    Written into the code, they would keep layers from sharing it.
+    """
+    arithmetic = {p.Map(function) for function in ("add", "sub", "mul", "div")}
+    steps = (node for node in graph.nodes if node.primitive in arithmetic)
+    found = {x for node in steps for x in node.inputs if _is_constant(x) and x.size == 1}
+    return found if len(found) > _MOST_LITERALS else set()
+
+
 def _scaled_right_operands(graph: Graph) -> set[Tensor]:
     """Attention's scaled keys. A product copies its right operand anyway, and can scale it then."""
     scaled = set()
@@ -130,7 +142,7 @@ def _free_values(graph: Graph) -> set[Tensor]:
             depth = max((index_depths[y] for y in varying), default=0)
             if not isinstance(node.primitive, p.Map):
                 index_depths[x] = depth
-            elif depth < 3 and not is_float(x.dtype):
+            elif depth < 3 and (x.size == 1 or not is_float(x.dtype)):
                 index_depths[x] = depth + 1
         elif not node.symbols() and all(y in decoded or _is_constant(y) for y in varying):
             decoded.add(x)

@@ -92,11 +92,15 @@ def _progression(array: Array, index: Shape) -> Dim | None:
 
 
 class Values:
-    """`storage` has the tensors that are in memory. Kernels are added to `steps`."""
+    """`storage` has the tensors that are in memory. Kernels are added to `steps`.
+
+    Scalar constants are written into the code, apart from those in `loaded`.
+    """
 
     def __init__(self) -> None:
         self.storage: dict[Tensor, Storage] = {}
         self.steps: list[Step] = []
+        self.loaded: set[Tensor] = set()
         self.copies: dict[tuple[Tensor, object], Storage] = {}
         self._constants: dict[int, Storage] = {}
         self._known: dict[tuple[Tensor, Shape], Scalar] = {}
@@ -139,7 +143,7 @@ class Values:
             case p.Constant(array):
                 if (progression := _progression(array, index)) is not None:
                     return Position(x.dtype, progression)
-                if array.size != 1 or x.dtype == OBJECT:
+                if array.size != 1 or x.dtype == OBJECT or x in self.loaded:
                     return self._constant(array).load(index)
                 return Literal(x.dtype, (array.view(UINT8) if is_narrow(x.dtype) else array).item())
             case p.Sizes(values):

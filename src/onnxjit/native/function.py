@@ -131,7 +131,9 @@ class Function:
     def table(self, numbers: Sequence[float], kind: Kind) -> Value:
         """A pointer to read-only data."""
         listed = ", ".join(f"{kind.name} {kind.literal(number)}" for number in numbers)
-        content = f"[{listed}]" if any(numbers) else "zeroinitializer"
+        content = (
+            f"[{listed}]" if any(n or str(n) == "-0.0" for n in numbers) else "zeroinitializer"
+        )
         return self.address_of(self.module.data(f"[{len(numbers)} x {kind.name}] {content}"))
 
     def stack(self, spelled: str) -> Value:

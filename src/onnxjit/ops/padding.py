@@ -11,7 +11,7 @@ from onnxjit.ir.dtypes import OBJECT, DType
 from onnxjit.ir.elementwise import where
 from onnxjit.ir.graph import Tensor
 from onnxjit.ir.indexing import to_dim, to_dims
-from onnxjit.ir.trace import assume, constant, require
+from onnxjit.ir.trace import as_symbol, assume, constant, require
 from onnxjit.ops.arguments import one_of, sizes, static_ints
 from onnxjit.ops.registry import op
 
@@ -58,6 +58,9 @@ def _pad_from_itself(x: Tensor, axis: int, before: Dim, after: Dim, mode: str) -
     start = dims.larger(-before, 0)
     size = views.as_size(x.shape[axis] - start - dims.larger(-after, 0), "a cropped size")
     before, after = dims.larger(before, 0), dims.larger(after, 0)
+    if not isinstance(start, int):
+        # Run-time amounts would make every later index a tangle of clamps.
+        start, size, before, after = map(as_symbol, (start, size, before, after))
     reach = dims.larger(before, after)
     if reach == 0:
         return views.narrow(x, axis, start, size)

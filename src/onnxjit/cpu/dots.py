@@ -66,3 +66,12 @@ def widened_sums(target: Target, shorts: Value) -> Value:
     return shorts.function.call_pure(
         f"llvm.x86.{name}", I32, shorts.lanes // 2, shorts, shorts.like(1)
     )
+
+
+def settled(target: Target, total: Value) -> Value:
+    """The same sum, finished here. LLVM would otherwise reorder chains of sums until they spill."""
+    widths = {"avx512": 512, "avx2": 256, "neon": 128}
+    if total.lanes * total.kind.bits != widths.get(target.isa):
+        return total
+    text = f'call {total.type} asm sideeffect "", "={"v" if target.is_x86 else "w"},0"({total})'
+    return total.function.effect(text, total.kind, total.lanes)

@@ -175,5 +175,5 @@ def _integer_sums(
                 else:
                     before = totals[row, vector] if four else f.constant(0, I32, lanes)
                     total = dots.dot(target, before, nibbles, codes)
-                totals[row, vector] = total.settled(target.is_x86)
+                totals[row, vector] = dots.settled(target, total)
     return {cell: dots.widened_sums(target, x) if in_shorts else x for cell, x in totals.items()}

@@ -5,6 +5,7 @@ from itertools import product
 from operator import and_
 
 from onnxjit.cpu.arithmetic import register_kind
+from onnxjit.cpu.dots import settled
 from onnxjit.cpu.loops import work
 from onnxjit.cpu.schedule import Machine, Schedule, Task
 from onnxjit.cpu.site import Site, unsigned_quotient
@@ -85,6 +86,7 @@ def _fold_together(site: Site, fold: Fold, pixel: Symbol, first: Value) -> list[
     def sweep(line: Site, terms: Fold) -> None:
         for i, j in pairs:
             line.at(pixel, start + i).at(tap, j).accumulate(terms, totals[i], masked=False)
+            totals[i].set(settled(site.target, totals[i].get()))
 
     for wide in site.either(dims.at_most(_TOGETHER, extent(pixel))):
         for line in site.at(start, first).nest(fold.loops[:-1] if wide else fold.loops):

@@ -1,6 +1,6 @@
 """Builds LLVM functions from structured control flow, so a generator reads like the code it emits.
 
-An instruction without side effects is placed in the outermost scope where its operands exist, and
+An instruction without side effects is placed outside every loop that its operands allow, and
 only once. That is all the hoisting and merging that kernels need, so LLVM's slow middle end is
 skipped.
 """
@@ -21,6 +21,7 @@ class Scope:
 
     depth: int = 0
     fence: Scope | None = None
+    repeats: bool = False
     lines: list[str] = field(default_factory=list)
     known: dict[str, Value] = field(default_factory=dict)
 
@@ -92,6 +93,7 @@ class Function:
     ) -> None:
         self.module, self.name, self.result, self.attributes = module, name, result, attributes
         self.entry = self.scope = Scope()
+        self._open = [self.entry]
         self.parameters = [Value(self, f"%p{i}", k, 1, self.entry) for i, k in enumerate(kinds)]
         self._allocations: list[str] = []
         self._count = 0
@@ -149,6 +151,10 @@ class Function:
             if operand.scope.depth > scope.depth:
                 scope = operand.scope
         value = scope.known.get(text)
+        # Leaving a branch gains nothing unless it also leaves a loop.
+        while value is None and scope is not self.scope and not self._open[scope.depth + 1].repeats:
+            scope = self._open[scope.depth + 1]
+            value = scope.known.get(text)
         if value is None:
             value = scope.known[text] = Value(self, self._fresh(), kind, lanes, scope)
             scope.lines.append(f"{value.name} = {text}")
@@ -244,13 +250,15 @@ class Function:
         self.statement(f"{self._fresh('dead')}:")
 
     @contextmanager
-    def _nested(self, *, fenced: bool) -> Iterator[list[str]]:
+    def _nested(self, *, fenced: bool, repeats: bool = False) -> Iterator[list[str]]:
         outer = self.scope
-        self.scope = inner = Scope(outer.depth + 1, outer.fence)
+        self.scope = inner = Scope(outer.depth + 1, outer.fence, repeats)
+        self._open.append(inner)
         if fenced:
             inner.fence = inner
         yield inner.lines
         self.scope = outer
+        self._open.pop()
 
     @contextmanager
     def when(self, condition: Value) -> Iterator[None]:
@@ -274,7 +282,7 @@ class Function:
     def forever(self) -> Iterator[Exit]:
         """Repeats its body until that leaves through the `Exit`."""
         top, leave = self._fresh("loop"), Exit(self, self._fresh("after"))
-        with self._nested(fenced=True) as lines:
+        with self._nested(fenced=True, repeats=True) as lines:
             yield leave
         again = f"br label %{top}"
         self.scope.lines += [again, f"{top}:", *lines, again, f"{leave.label}:"]
@@ -286,7 +294,7 @@ class Function:
         counter = Variable(first)
         top, after = self._fresh("loop"), self._fresh("after")
         opening = f"br {first < last}, label %{top}, label %{after}", f"{top}:"
-        with self._nested(fenced=False) as lines:
+        with self._nested(fenced=False, repeats=True) as lines:
             index = counter.get()
             yield index
             counter.set(index + step)

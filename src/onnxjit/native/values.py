@@ -187,12 +187,6 @@ class Value:
         # A float that does not fit gives poison, which would let LLVM drop later bounds checks.
         return result.frozen() if opcode in ("fptosi", "fptoui") else result
 
-    def settled(self, x86: bool) -> Value:
-        """The same vector, finished here. LLVM would reorder a chain of sums until it spills."""
-        register = "v" if x86 else "w"
-        text = f'call {self.type} asm sideeffect "", "={register},0"({self})'
-        return self.function.effect(text, self.kind, self.lanes)
-
     def frozen(self) -> Value:
         return self._pure(f"freeze {self}", self.kind, self.lanes)
 

@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, partial
 
 from onnxjit.native.emit import compile_module
 from onnxjit.native.function import Module, Variable
@@ -29,8 +29,8 @@ class Ceilings:
     ticks: float
 
 
-def _library(target: Target) -> Library:
-    module, lanes = Module(), target.lanes()
+def _define(target: Target, module: Module) -> None:
+    lanes = target.lanes()
     f = module.function("multiply", None, PTR, I64)
     memory, count = f.parameters
     totals = [Variable(f.load(memory.moved(i * lanes, F32), F32, lanes)) for i in range(_CHAINS)]
@@ -51,12 +51,13 @@ def _library(target: Target) -> Library:
 
     f = module.function("clock", I64)
     f.ret(clock(f, target))
-    return Library(compile_module(module, target), {}, ["multiply", "read", "clock"])
 
 
 @cache
 def measure(target: Target, threads: int) -> Ceilings:
-    library, memory, share = _library(target), allocate(_BYTES), _BYTES // threads // 4096 * 4096
+    code, _ = compile_module(partial(_define, target), target)
+    library = Library(code, {}, ["multiply", "read", "clock"])
+    memory, share = allocate(_BYTES), _BYTES // threads // 4096 * 4096
     memory[:] = 0
     places = [memory.ctypes.data + thread * share for thread in range(threads)]
 

@@ -29,20 +29,21 @@ def compile_program(program: k.Program, machine: Machine) -> Image:
         if all_checked and buffer in launched and dims.symbols_in(shape) <= given
     ]
 
-    image, module = Image(threads=machine.threads), Module()
+    image = Image(threads=machine.threads)
     frame = Frame(image)
     frame.share_slots(steps, [buffer for buffer, _ in program.outputs])
     for symbol in sorted(given, key=str):
         frame.symbol(symbol)
-    define_service(module)
-    driver = Driver(module, frame, Launchers(module, frame, machine), machine.target)
-    Entry(module, frame, machine.target, program, early).define(
-        driver.define(checks), driver.define(steps)
-    )
+
+    def define(module: Module) -> None:
+        define_service(module)
+        driver = Driver(module, frame, Launchers(module, frame, machine), machine.target)
+        entry = Entry(module, frame, machine.target, program, early)
+        entry.define(driver.define(checks), driver.define(steps))
+
+    image.code, image.imports = compile_module(define, machine.target, machine.threads)
     image.inputs = {n: Place(frame.slot(x), x.dtype, x.shape) for n, x in program.inputs.items()}
     image.outputs = [Place(frame.slot(x), x.dtype, shape) for x, shape in program.outputs]
-    image.imports = tuple(module.declarations)
-    image.code = compile_module(module, machine.target, machine.threads)
     return image
 
 

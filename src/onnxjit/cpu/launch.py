@@ -129,10 +129,10 @@ class Launchers:
         if key not in self._names:
             name = self._names[key] = f"{type(step.kernel).__name__.lower()}{len(self._names)}"
             plan, written = schedule(kernel, self._machine), set(step.writes()) - set(private)
-            self._define_kernel(name, plan, [*buffers, *sizes])
-            self._define_launch(
-                name, plan, [*buffers, *sizes], [x for x in buffers if x in written]
-            )
+            operands: list[Buffer | Symbol] = [*buffers, *sizes]
+            with self._module.unit():
+                self._define_kernel(name, plan, operands)
+                self._define_launch(name, plan, operands, [x for x in buffers if x in written])
         f, name, launches = frame.function, self._names[key], self._frame.image.launches
         traffic = dims.total(x.size * x.dtype.itemsize for x in buffers if x not in private)
         launches.append(LaunchInfo(name, step.origins, k.operations(step.kernel), traffic))

@@ -1,8 +1,8 @@
-"""Compiles a module to object code, in parts that the cores work on at once."""
+"""Compiles a module to object code, in parts, while the rest of it is still being built."""
 
 import ctypes
-from concurrent.futures import ThreadPoolExecutor
-from functools import partial
+from collections.abc import Callable
+from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any
 
 import llvmlite.binding as llvm
@@ -13,21 +13,28 @@ from onnxjit.native.function import Module
 from onnxjit.native.jit import bundle
 from onnxjit.native.target import Target
 
-_LINES_PER_PART = 1500
-
 # Virtual machines hide features that their processor's name implies.
 _IMPLIED_BY_NAME = ("avx512f", "avxvnni", "avx2", "fma", "f16c", "gfni", "bmi2", "sse4a")
 
 
-def compile_module(module: Module, target: Target, threads: int = 1) -> bytes:
+def compile_module(
+    define: Callable[[Module], None], target: Target, threads: int = 1
+) -> tuple[bytes, tuple[str, ...]]:
+    """The object code for what `define` builds, and the names of the functions that it calls."""
     llvm.initialize_all_targets()
     llvm.initialize_all_asmprinters()
-    debug.show("llvm", module)
-    parts = sorted(module.parts(_LINES_PER_PART), key=len, reverse=True)
-    if threads == 1 or len(parts) == 1:
-        return bundle([_compile(target, part) for part in parts])
+    parts: list[Future[bytes]] = []
     with ThreadPoolExecutor(threads) as pool:
-        return bundle(pool.map(partial(_compile, target), parts))
+
+        def start(text: str) -> None:
+            debug.show("llvm", text)
+            parts.append(pool.submit(_compile, target, text))
+
+        module = Module(start)
+        with module.unit():
+            define(module)
+        module.flush()
+        return bundle(part.result() for part in parts), tuple(module.declarations)
 
 
 def _machine(target: Target) -> Any:

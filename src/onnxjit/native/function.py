@@ -8,11 +8,13 @@ skipped.
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 
 from onnxjit.native.values import BIT, I32, I64, PTR, U8, Kind, Number, Value, matched
+
+_LINES_PER_PART = 1000
 
 
 @dataclass(eq=False)
@@ -27,7 +29,12 @@ class Scope:
 
 
 class Module:
-    def __init__(self) -> None:
+    """Hands its functions to `sink` as they are finished, in texts that can be compiled apart."""
+
+    def __init__(self, sink: Callable[[str], None]) -> None:
+        self._sink = sink
+        self._unfinished: list[Function] = []
+        self._finished: list[Function] = []
         self.functions: dict[str, Function] = {}
         self.declarations: dict[str, str] = {}
         self._data: dict[str, str] = {}
@@ -37,6 +44,7 @@ class Module:
         self, name: str, result: Kind | None, *parameters: Kind, attributes: str = ""
     ) -> Function:
         self.functions[name] = Function(self, name, result, parameters, attributes)
+        self._unfinished.append(self.functions[name])
         return self.functions[name]
 
     def data(self, initializer: str) -> str:
@@ -45,18 +53,21 @@ class Module:
         self._data[name] = f"@{name} = private constant {initializer}, align 64"
         return name
 
-    def __str__(self) -> str:
-        return self._with_what_it_uses(list(self.functions.values()))
+    @contextmanager
+    def unit(self) -> Iterator[None]:
+        """The functions that are begun inside this are finished at its end."""
+        outer, self._unfinished = self._unfinished, []
+        yield
+        for function in self._unfinished:
+            self._finished.append(function)
+            if sum(len(f.entry.lines) for f in self._finished) > _LINES_PER_PART:
+                self.flush()
+        self._unfinished = outer
 
-    def parts(self, lines: int) -> Iterator[str]:
-        """The module as texts of about so many lines, which can be compiled apart and linked."""
-        part: list[Function] = []
-        for function in self.functions.values():
-            if part and sum(len(f.entry.lines) for f in (*part, function)) > lines:
-                yield self._with_what_it_uses(part)
-                part = []
-            part.append(function)
-        yield self._with_what_it_uses(part)
+    def flush(self) -> None:
+        if self._finished:
+            self._sink(self._with_what_it_uses(self._finished))
+        self._finished = []
 
     def _with_what_it_uses(self, functions: list[Function]) -> str:
         text = "\n".join(map(str, functions))

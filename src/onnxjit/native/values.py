@@ -5,11 +5,10 @@ A value with several lanes is a vector. Numbers and scalars are spread to match 
 
 from __future__ import annotations
 
+import ctypes
 import struct
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
-
-import numpy as np
 
 if TYPE_CHECKING:
     from onnxjit.native.function import Function, Scope
@@ -32,8 +31,7 @@ class Kind:
 
     def literal(self, number: float) -> str:
         if self.floating:
-            with np.errstate(over="ignore"):
-                rounded = float(np.float32(number)) if self is F32 else float(number)
+            rounded = ctypes.c_float(number).value if self is F32 else float(number)
             return "0x" + struct.pack(">d", rounded).hex()
         return "null" if self is PTR else str(int(number) % 2**self.bits)
 

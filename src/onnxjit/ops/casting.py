@@ -101,8 +101,10 @@ def _width(dtype: DType) -> int:
 
 
 def _encode_integer(x: Tensor, dtype: DType) -> Tensor:
-    """Integers wrap. ONNX leaves floats out of range open: they give 0, as in ml_dtypes."""
-    if is_float(x.dtype):
+    """Integers wrap. ONNX leaves floats out of range open: they do as in ml_dtypes."""
+    with np.errstate(invalid="ignore"):
+        wraps = bool(np.float32(17).astype(dtype))  # Up to its version 0.6. Later ones give 0.
+    if is_float(x.dtype) and not wraps:
         x = where((x > int(limits(dtype).min) - 1) & (x < int(limits(dtype).max) + 1), x, 0)
     return cast(x, INT32) & ((1 << _width(dtype)) - 1)
 

@@ -130,8 +130,10 @@ def _define_worker(module: Module, target: Target) -> None:
 @cache
 def compile_pool(target: Target) -> tuple[bytes, tuple[str, ...]]:
     """The object code, and the names that it imports."""
-    module = Module()
-    _define_help(module)
-    _define_share(module, target)
-    _define_worker(module, target)
-    return compile_module(module, target), tuple(module.declarations)
+
+    def define(module: Module) -> None:
+        _define_help(module)
+        _define_share(module, target)
+        _define_worker(module, target)
+
+    return compile_module(define, target)

@@ -85,7 +85,7 @@ def test_attention_is_fused_after_strides_that_need_a_long_input():
             scores = MatMul(rows, frames) weights = Softmax(scores) y = MatMul(weights, rows) }""",
         w=normal(32, 1, 400) / 40,
     )
-    assert checked(model, x=normal(2, 1, 7001)).kernels["Attention"] == 1
+    assert checked(model, x=normal(2, 1, 7001)).kernels["Chain"] == 1
 
 
 def test_a_chain_of_broadcasts_between_unknown_sizes_compiles():

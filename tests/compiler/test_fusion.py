@@ -35,12 +35,16 @@ def test_a_very_long_chain_is_cut_into_kernels():
         "a = Add(m, b) y = Relu(a)",
         "a = Add(m, x) y = Tanh(a)",
         "s = Sigmoid(m) y = Mul(m, s)",
-        "a = Add(m, b) y = Transpose(a)",
         "r = Reshape(m, heads) y = Transpose<perm = [1, 0, 2]>(r)",
     ],
 )
 def test_pointwise_work_joins_a_product(rest):
     assert dense(f"m = MatMul(x, w) {rest}", heads=[-1, 4, 8]).kernels == {"Gemm": 1}
+
+
+def test_work_that_crosses_the_rows_of_a_product_gets_a_transposing_kernel():
+    found = dense("m = MatMul(x, w) a = Add(m, b) y = Transpose(a)")
+    assert found.kernels == {"Gemm": 1, "Store": 1}
 
 
 @pytest.mark.parametrize(

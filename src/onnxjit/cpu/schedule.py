@@ -32,7 +32,10 @@ class Machine:
         if self.threads == 1:
             return 1
         worthwhile = dims.smaller(work // _LEAST_WORK, self.threads * _TASKS_PER_THREAD)
-        return dims.larger(dims.smaller(worthwhile, units), 1)
+        even = dims.larger(
+            worthwhile // self.threads * self.threads, dims.smaller(worthwhile, self.threads)
+        )
+        return dims.larger(dims.smaller(even, units), 1)
 
 
 class Span(NamedTuple):

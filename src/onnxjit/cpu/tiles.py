@@ -193,11 +193,10 @@ def _define(target: Target, tile: Tile, module: Module, name: str, rows: int) ->
             for (panel, vector), b in columns.items():
                 total = totals[chain][panel, row, vector]
                 if tile.in_shorts:
-                    total.set(
-                        total.get() + dots.widened_sums(target, dots.short_sums(target, a, b))
-                    )
+                    after = total.get() + dots.widened_sums(target, dots.short_sums(target, a, b))
                 else:
-                    total.set(dots.dot(target, total.get(), a, b))
+                    after = dots.dot(target, total.get(), a, b)
+                total.set(dots.settled(target, after))
 
     with f.loop(0, panels, abreast) as first:
         numbers = [first, *[(first + 1).at_most(panels - 1)] * (abreast - 1)]

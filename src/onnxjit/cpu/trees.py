@@ -10,6 +10,7 @@ from onnxjit.native.function import Variable
 from onnxjit.native.values import I32, I64, U32, Value
 
 _TOGETHER = 8
+_STEPS_PER_TEST = 2
 _ROWS = 128
 """So many rows go through one group of trees while that is in the cache."""
 
@@ -38,15 +39,14 @@ def schedule_descend(kernel: Descend, machine: Machine) -> Schedule:
                 )
                 nodes = [Variable(link(kernel.roots, tree)) for tree in members]
                 with f.forever() as leave:
-                    # Children come after their parents, so an unchanged sum means all are leaves.
-                    before = sum((node.get() for node in nodes), f.constant(0))
-                    for node in nodes * 2:
-                        at = node.get()
-                        goes_right = number(x, link(kernel.columns, at)) > number(
-                            site.pointer(kernel.thresholds), at
-                        )
-                        node.set(link(kernel.children, at) + goes_right.to(I64))
-                    leave.when(sum((node.get() for node in nodes), f.constant(0)).equals(before))
+                    for _ in range(_STEPS_PER_TEST):
+                        moved = f.constant(0)
+                        for node in nodes:
+                            at, child = node.get(), link(kernel.children, node.get())
+                            limit = number(site.pointer(kernel.thresholds), at)
+                            node.set(child + (limit < number(x, link(kernel.columns, at))).to(I64))
+                            moved |= child ^ at
+                    leave.when(moved.equals(0))
                 leaves = site.pointer(kernel.leaves).moved(row * site.dim(trees), I32)
                 for tree, node in zip(members, nodes):
                     f.store(node.get().to(I32), leaves.moved(tree, I32))

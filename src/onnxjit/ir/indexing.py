@@ -8,8 +8,8 @@ from onnxjit.errors import ModelError
 from onnxjit.ir import dims, symbolic
 from onnxjit.ir import primitives as p
 from onnxjit.ir.dims import Dim, Shape, Symbol
-from onnxjit.ir.dtypes import BOOL, INT32, INT64, Array, is_float
-from onnxjit.ir.elementwise import align, cast, clip, equal, floor, full, where
+from onnxjit.ir.dtypes import BOOL, FLOAT64, INT32, INT64, UINT32, UINT64, Array, is_float
+from onnxjit.ir.elementwise import align, bitcast, cast, clip, equal, floor, full, is_nan, where
 from onnxjit.ir.graph import Tensor
 from onnxjit.ir.reductions import reduce, scan
 from onnxjit.ir.trace import bind, constant, emit, known, require, warn
@@ -137,11 +137,25 @@ def true_positions(mask: Tensor) -> Tensor:
     return narrow(spread, 0, 0, count)
 
 
+def _ranked(x: Tensor, nan: int) -> Tensor:
+    """Unsigned integers in the same order as these floats, which are quicker to compare."""
+    signed, unsigned = (INT64, UINT64) if x.dtype == FLOAT64 else (INT32, UINT32)
+    top = 8 * signed.itemsize - 1
+    bits = bitcast(x + 0, signed)  # The sum makes -0 equal to 0.
+    return bitcast(where(is_nan(x), nan, bits ^ (bits >> top | -(1 << top))), unsigned)
+
+
 def descend(x: Tensor, roots: Array, columns: Array, thresholds: Array, children: Array) -> Tensor:
     """Walks decision trees, as `primitives.Descend` defines. The caller validates the tables."""
     needed = int(columns.max(initial=0)) + 1
     problem = f"its trees read {needed} features, but its input has shape {{}}."
     require(dims.at_most(needed, x.shape[1]), problem, x.shape, fix="feed all the features.")
-    tables = [(roots, INT32), (columns, INT32), (thresholds, x.dtype), (children, INT32)]
-    operands = [x, *(constant(*table) for table in tables)]
+    limits = known(_ranked(constant(thresholds, x.dtype), nan=-1))
+    tables = (
+        constant(roots, INT32),
+        constant(columns, INT32),
+        constant(limits),
+        constant(children, INT32),
+    )
+    operands = [_ranked(x, nan=0), *tables]
     return emit(p.Descend(), operands, INT32, (x.shape[0], len(roots)))

@@ -173,7 +173,7 @@ class Descend(Primitive):
 
     After x come the constants `roots`, then each node's `columns`, `thresholds` and `children`.
     From node n, a row goes to `children[n] + (x[row, columns[n]] > thresholds[n])`. A leaf is its
-    own child, with a threshold of infinity. Any other node comes before its children.
+    own child, with a threshold that nothing exceeds. Any other node comes before its children.
     """
 
 

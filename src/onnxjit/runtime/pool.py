@@ -58,27 +58,30 @@ def _spin(f: Function, target: Target, spins: Variable) -> None:
 def _define_help(module: Module) -> None:
     f = module.function("help", None, PTR, I64)
     pool, thread = f.parameters
-    threads, done = f.load(_word(pool, w.THREADS), I64), Variable(f.constant(0))
+    threads = f.load(_word(pool, w.THREADS), I64)
     with f.loop(thread, thread + threads) as turn:
-        claims = _word(_seat(pool, (turn < threads).select(turn, turn - threads)), w.RANGE)
+        seat, done = (
+            _seat(pool, (turn < threads).select(turn, turn - threads)),
+            Variable(f.constant(0)),
+        )
         with f.forever() as leave:
-            leave.when(~_has_task(_peek(claims)))
-            claim = _update("add", claims, f.constant(1))
+            leave.when(~_has_task(_peek(_word(seat, w.RANGE))))
+            claim = _update("add", _word(seat, w.RANGE), f.constant(1))
             leave.when(~_has_task(claim))
             kernel, frame, arguments = (
-                f.load(_word(pool, i), PTR) for i in (w.KERNEL, w.FRAME, w.ARGUMENTS)
+                f.load(_word(seat, i), PTR) for i in (w.KERNEL, w.FRAME, w.ARGUMENTS)
             )
             f.run(
                 kernel,
                 frame,
                 arguments,
                 claim & 0xFFFFFFFF,
-                f.load(_word(pool, w.TASKS), I64),
+                f.load(_word(seat, w.TASKS), I64),
                 thread,
             )
             done.set(done.get() + 1)
-    with f.when(done.get() > 0):
-        _update("add", _word(pool, w.DONE), done.get())
+        with f.when(done.get() > 0):
+            _update("add", _word(pool, w.DONE), done.get())
 
 
 def _define_share(module: Module, target: Target) -> None:
@@ -88,13 +91,13 @@ def _define_share(module: Module, target: Target) -> None:
         with f.loop(0, tasks) as task:
             f.run(kernel, frame, arguments, task, tasks, 0)
         f.ret()
-    for index, value in zip((w.KERNEL, w.FRAME, w.ARGUMENTS, w.TASKS), f.parameters[1:]):
-        f.store(value, _word(pool, index))
     finished = _peek(_word(pool, w.DONE)) + tasks
     threads = f.load(_word(pool, w.THREADS), I64)
     with f.loop(0, threads) as thread:
         seat = _seat(pool, thread)
         start, end = ((tasks * i + threads - 1) / threads for i in (thread, thread + 1))
+        for index, value in zip((w.KERNEL, w.FRAME, w.ARGUMENTS, w.TASKS), f.parameters[1:]):
+            f.store(value, _word(seat, index))
         _publish(_word(seat, w.RANGE), end << 32 | start)
         with f.when(_peek(_word(seat, w.ASLEEP)).differs(0) & (start < end)):
             _publish(_word(seat, w.ASLEEP), f.constant(0))

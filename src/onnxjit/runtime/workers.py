@@ -15,10 +15,11 @@ thread)` for each task, and returns when all are done."""
 
 # A pool is an array of words. What different threads write lies on different cache lines.
 LINE = 16
-KERNEL, FRAME, ARGUMENTS, TASKS, THREADS = range(5)
-BUSY, DONE, SEATS = LINE, 2 * LINE, 3 * LINE
+THREADS, BUSY, DONE, SEATS = range(0, 4 * LINE, LINE)
 # Each thread has a seat. The low half of its range is the next task, and the high half is the end.
-RANGE, ASLEEP, LOCK, POOL, NUMBER = 0, 8, 9, 10, 11
+# A copy of the job shares that cache line, so it arrives together with the range.
+RANGE, KERNEL, FRAME, ARGUMENTS, TASKS = range(5)
+ASLEEP, LOCK, POOL, NUMBER = range(8, 12)
 
 
 def _keep_forever(thing: object) -> None:

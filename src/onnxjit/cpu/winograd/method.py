@@ -59,9 +59,10 @@ def plan_for(gemm: Gemm, tile: Tile) -> Plan | None:
         return None
     if min(channels, filters) < _FEWEST_CHANNELS:
         return None
-    # A size that varies is taken to be long. That is a safe bet, since short ones are cheap anyway.
-    lengths = (window.stops[axis.stop] for axis in window.axes)
-    extents = [n if isinstance(n, int) else 120 for n in lengths]
+    # Sizes that vary are judged for a small image or a short signal, where the choice matters most.
+    lengths = [window.stops[axis.stop] for axis in window.axes]
+    modest = dict.fromkeys(dims.symbols_in(lengths), 2048 if len(lengths) == 1 else 384)
+    extents = [max(dims.evaluate(length, modest), 1) for length in lengths]
     transforms = cheapest(extents, [axis.taps for axis in window.axes], channels, filters)
     return Plan(tile, transforms) if transforms else None
 

@@ -1,0 +1,173 @@
+"""The faster methods that depend on shapes or weights: where each is used, and where it is not."""
+
+import numpy as np
+import onnxruntime
+import pytest
+from harness import assert_same, normal, one_node, oracle, parse
+from inspection import checked, levels
+
+import onnxjit
+from onnxjit.cpu import dots, nibbles
+from onnxjit.cpu.winograd import method as winograd
+from onnxjit.cpu.winograd.matrices import Transform
+from onnxjit.kernels import program as k
+from onnxjit.native.target import host_target
+
+RNG = np.random.default_rng(0)
+
+
+def layouts(found):
+    gemms = (gemm for step in found.launches for gemm in k.products(step.kernel))
+    return [getattr(gemm.right, "layout", None) for gemm in gemms]
+
+
+def distance(actual, expected):
+    return np.linalg.norm(actual - expected) / np.linalg.norm(expected)
+
+
+@pytest.mark.parametrize(("outputs", "taps"), [(2, 3), (4, 3), (6, 3), (4, 5), (2, 7), (3, 2)])
+def test_winograds_matrices_convolve(outputs, taps):
+    spread, filters, recombine = Transform(outputs, taps).matrices()
+    x, g = RNG.standard_normal(outputs + taps - 1), RNG.standard_normal(taps)
+    np.testing.assert_allclose(recombine @ (filters @ g * (spread @ x)), np.correlate(x, g), 1e-6)
+
+
+@pytest.mark.parametrize(
+    ("weights", "attributes", "used"),
+    [
+        ((64, 64, 3, 3), {"pads": [1] * 4}, True),
+        ((64, 64, 3, 3), {"dilations": [2, 3]}, True),
+        ((96, 96, 5), {"pads": [3, 1]}, True),
+        ((64, 64, 3, 3), {"strides": [2, 2]}, False),
+        ((64, 64, 1, 1), {}, False),
+        ((64, 4, 3, 3), {}, False),
+    ],
+)
+def test_winograd_is_for_unit_strides_and_many_channels(weights, attributes, used):
+    x = normal(2, weights[1], *[13, 18][: len(weights) - 2])
+    model, feeds = one_node("Conv", {"x": x, "w": normal(*weights)}, constant=["w"], **attributes)
+    found = levels(model)
+    assert any(isinstance(layout, winograd.Plan) for layout in layouts(found)) == used
+    assert distance(found.session(x), oracle(model, feeds)[0]) < 5e-6
+
+
+@pytest.mark.parametrize(("largest", "used"), [(64, True), (65, False)])
+def test_bytes_are_summed_in_16_bits_only_where_they_cannot_saturate(largest, used):
+    a, b = np.full((7, 66), 255, np.uint8), np.full((66, 40), 64, np.int8)
+    b[10, 3] = largest
+    b[:, 20:] *= -1
+    model, _ = one_node("MatMulInteger", {"a": a, "b": b}, constant=["b"])
+    found = levels(model)
+    (tile,) = layouts(found)
+    assert tile.in_shorts == (used and dots.has_only_short_sums(host_target()))
+    assert_same(found.session(a), a.astype(np.int32) @ b)
+
+
+def four_bit_product(depth, columns, block, *, zero_points, accuracy_level=4):
+    """The model, and the real numbers that its weights stand for."""
+    blocks = -(-depth // block)
+    codes = RNG.integers(0, 16, (columns, blocks, block), np.uint8)
+    zeros = RNG.integers(0, 16, (columns, blocks + blocks % 2), np.uint8)
+    scales = normal(columns, blocks)
+    inputs = {
+        "a": normal(1, depth),
+        "b": codes[..., ::2] | codes[..., 1::2] << 4,
+        "s": scales,
+        "z": zeros[:, ::2] | zeros[:, 1::2] << 4 if zero_points else None,
+    }
+    attributes = {"K": depth, "N": columns, "block_size": block, "accuracy_level": accuracy_level}
+    model, _ = one_node("MatMulNBits", inputs, constant="bsz", domain="com.microsoft", **attributes)
+    centred = codes - (zeros[:, :blocks, None] if zero_points else 8) * 1.0
+    return model, (centred * scales[..., None]).reshape(columns, -1)[:, :depth].T
+
+
+@pytest.mark.parametrize("zero_points", [False, True])
+@pytest.mark.parametrize(("depth", "columns", "block"), [(64, 16, 16), (96, 70, 32), (300, 5, 128)])
+def test_four_bit_products_are_exact_on_activations_that_fit_a_byte(
+    depth, columns, block, zero_points
+):
+    model, weights = four_bit_product(depth, columns, block, zero_points=zero_points)
+    found = levels(model)
+    assert [type(layout) for layout in layouts(found)] == [nibbles.Plan]
+    for rows in (1, 3, 4, 5, 131):
+        a = RNG.integers(-127, 128, (rows, depth)).astype(np.float32)
+        a[:, ::block] = 127
+        assert distance(found.session(a), a @ weights) < 1e-6
+
+
+@pytest.mark.parametrize("accuracy_level", [0, 1, 3])
+def test_activations_are_rounded_only_where_the_model_allows(accuracy_level):
+    model, weights = four_bit_product(96, 70, 32, zero_points=True, accuracy_level=accuracy_level)
+    assert distance(onnxjit.load(model)(normal(5, 96)), normal(5, 96) @ weights) < 1e-6
+
+
+def test_bfloat16_is_used_only_when_asked_for():
+    x, w = normal(9, 200), normal(200, 50)
+    model, _ = one_node("MatMul", {"x": x, "w": w}, constant=["w"])
+    exact = x.astype(float) @ w
+    assert distance(onnxjit.load(model)(x), exact) < 1e-6
+    assert 1e-4 < distance(onnxjit.load(model, precision="bf16")(x), exact) < 2**-8
+
+
+@pytest.mark.parametrize(("hidden", "chains"), [(64, 1), (4096, 0)])
+def test_two_products_are_chained_only_if_their_weights_fit_the_cache(hidden, chains):
+    model = parse(
+        "g (float[n, 32] x) => (float[] y) { a = MatMul(x, v) h = Relu(a) y = MatMul(h, w) }",
+        v=normal(32, hidden) / 8,
+        w=normal(hidden, 32) / 64,
+    )
+    assert checked(model, x=normal(53, 32)).kernels["Chain"] == chains
+
+
+@pytest.mark.parametrize(("axis", "launches"), [(1, 1), (0, 2)])
+def test_reductions_share_a_pass_only_over_the_same_rows(axis, launches):
+    model = parse(
+        """g (float[n, 40] x) => (float[] low, float[] high) {
+            low = ReduceMin(x, last) high = ReduceMax(x, other) }""",
+        last=[1],
+        other=[axis],
+    )
+    assert len(checked(model, x=normal(40, 40)).launches) == launches
+
+
+@pytest.mark.parametrize("threads", [1, 2, 3])
+def test_a_forest_breaks_ties_as_onnxruntime_does_on_as_many_threads(threads):
+    trees, classes = 100, 4
+    nodes = np.tile(np.arange(3), trees)
+    leaves = np.flatnonzero(nodes)
+    model, _ = one_node(
+        "TreeEnsembleClassifier",
+        {"x": normal(1, 16)},
+        outputs=2,
+        domain="ai.onnx.ml",
+        classlabels_int64s=range(classes),
+        nodes_treeids=np.repeat(range(trees), 3),
+        nodes_nodeids=nodes,
+        nodes_modes=["BRANCH_LEQ", "LEAF", "LEAF"] * trees,
+        nodes_featureids=RNG.integers(0, 16, 3 * trees),
+        nodes_values=normal(3 * trees).tolist(),
+        nodes_truenodeids=[1, 0, 0] * trees,
+        nodes_falsenodeids=[2, 0, 0] * trees,
+        class_treeids=leaves // 3,
+        class_nodeids=nodes[leaves],
+        class_ids=RNG.integers(0, classes, len(leaves)),
+        class_weights=[1 / trees] * len(leaves),
+    )
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = threads
+    theirs = onnxruntime.InferenceSession(model.SerializeToString(), options)
+    ours = onnxjit.load(model, threads=threads)
+    for rows in (1, 50, 51, 500):
+        feeds = {"x": normal(rows, 16)}
+        assert_same(ours.run_in_order(feeds, None), theirs.run(None, feeds), rtol=0, atol=0)
+
+
+def test_the_profile_gives_each_kernel_its_nodes_and_its_arithmetic():
+    model = parse(
+        "g (float[n, 64] x) => (float[] y) { m = MatMul(x, w) y = Softmax(m) }", w=normal(64, 32)
+    )
+    profile = onnxjit.load(model).profile({"x": normal(10, 64)}, runs=3)
+    product, softmax = profile.kernels
+    assert (product.operations, softmax.operations) == (2 * 10 * 64 * 32, 0)
+    assert (product.bytes, softmax.bytes) == (4 * (640 + 2048 + 320), 4 * 640)
+    assert "MatMul" in product.nodes[0] and "Softmax" in str(profile)

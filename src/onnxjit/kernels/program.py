@@ -7,7 +7,8 @@ Every buffer is written once, by one kernel or in disjoint parts by several, apa
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Self
 
 from onnxjit.ir import dims
@@ -38,7 +39,7 @@ class Store:
     target: Load
     value: Scalar
 
-    @property
+    @cached_property
     def fold(self) -> Fold | None:
         return next((x for x in scalar.walk(self.value) if isinstance(x, Fold)), None)
 
@@ -217,7 +218,15 @@ class Launch(Step):
     kernel: Kernel
     origins: tuple[str, ...]
 
+    _read: tuple[Kernel, list[Buffer]] | None = field(default=None, init=False, repr=False)
+
     def reads(self) -> list[Buffer]:
+        # Fusion asks many times over, and finding out means walking every expression.
+        if self._read is None or self._read[0] is not self.kernel:
+            self._read = self.kernel, self._find_reads()
+        return self._read[1]
+
+    def _find_reads(self) -> list[Buffer]:
         match kernel := self.kernel:
             case Sort():
                 return [kernel.keys]

@@ -35,7 +35,7 @@ CHUNK = 256 << 10
 
 _MOST_FILES = 4096
 _ABANDONED_SECONDS = 3600
-_OURS = re.compile(r"[0-9a-f]{64}\.(entry|blob|partial)")
+OUR_FILES = re.compile(r"[0-9a-f]{64}\.(entry|blob|partial)")
 
 
 def digest(parts: Iterable[bytes | memoryview]) -> str:
@@ -172,7 +172,7 @@ class Folder:
     def _trim(self) -> None:
         """Removes the least recently used of our files, and those that a killed process left."""
         files = []
-        for name in filter(_OURS.fullmatch, os.listdir(self.path)):
+        for name in filter(OUR_FILES.fullmatch, os.listdir(self.path)):
             with suppress(OSError):
                 status = os.stat(os.path.join(self.path, name))
                 if name.endswith(".partial") and time.time() - status.st_mtime > _ABANDONED_SECONDS:

@@ -14,7 +14,7 @@ def cache(
     as_json: AsJson = False,
 ) -> None:
     """Show or empty the cache of compiled models."""
-    from onnxjit.cache.folder import _OURS, open_folder
+    from onnxjit.cache.folder import OUR_FILES, open_folder
 
     if (folder := open_folder()) is None:
         say(to_json({"path": None}) if as_json else "The cache is off, or its folder is unusable.")
@@ -23,7 +23,7 @@ def cache(
     for path in folder.path.iterdir():
         # Another process may be trimming the cache.
         with suppress(FileNotFoundError):
-            if _OURS.fullmatch(path.name):
+            if OUR_FILES.fullmatch(path.name):
                 size = path.stat().st_size
                 if clear:
                     path.unlink()

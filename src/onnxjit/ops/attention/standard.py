@@ -39,7 +39,7 @@ def _over_all_keys(mask: Tensor, total: dims.Dim) -> Tensor:
     """A mask that stops short hides the remaining keys."""
     if mask.rank == 0 or assume(dims.same(mask.shape[-1], total)):
         return mask
-    problem, fix = "its mask covers {} keys, but there are {}.", "feed a mask that is no longer."
+    problem, fix = "its mask covers {} keys, but there are {}.", "feed a mask with no more keys."
     require(dims.at_most(mask.shape[-1], total), problem, mask.shape[-1], total, fix=fix)
     return pad(mask, [(0, total - mask.shape[-1])], -math.inf if is_float(mask.dtype) else False)
 

@@ -34,7 +34,8 @@ class Interpreted:
 
     def run(self, feeds: Mapping[str, Array]) -> list[Array]:
         results = evaluate.run(self._graph, [feeds[name] for name in self._names])
-        return [np.array(result, order="C") for result in results]
+        with evaluate.within_memory("the outputs"):
+            return [np.array(result, order="C") for result in results]
 
 
 def to_kernels(graph: Graph, *, fused: bool) -> Program:

@@ -20,6 +20,9 @@ Function = Literal["div", "min", "max", "nonnegative", "group"]
 LARGEST = 2**60
 """No size or run-time value used as one goes beyond this, so sums of a few cannot overflow."""
 
+MOST_ELEMENTS = LARGEST // 2
+"""No tensor has more. It is below `LARGEST`, so a size that was clamped to that is too large."""
+
 _interned: WeakValueDictionary[object, Any] = WeakValueDictionary()
 
 
@@ -125,6 +128,11 @@ def bounds(dim: Dim) -> tuple[int, int]:
 
 def symbols_in(dims: Iterable[Dim]) -> frozenset[Symbol]:
     return frozenset().union(*(dim.symbols for dim in dims if isinstance(dim, Expr)))
+
+
+def is_from_data(dim: Dim) -> bool:
+    """Whether `dim` rests on a tensor's elements, which unlike its sizes may be anything."""
+    return any(symbol.low < 0 for symbol in symbols_in([dim]))
 
 
 def depends(dim: Dim, symbol: Symbol) -> bool:

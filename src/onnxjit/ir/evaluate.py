@@ -5,7 +5,9 @@ It folds constants, runs `optimize="none"`, and is the oracle that generated cod
 
 import math
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -36,6 +38,19 @@ def run(graph: Graph, arguments: Sequence[Array]) -> list[Array]:
     return evaluator.graph(graph, arguments)
 
 
+@contextmanager
+def within_memory(origin: str) -> Iterator[None]:
+    """Reports a lack of memory as an error of the node `origin`."""
+    try:
+        yield
+    except MemoryError as error:
+        problem = f"it needs more memory than there is ({error})."
+        raise RunError(problem, "feed a smaller batch or a shorter input.", origin) from error
+    except OnnxJitError as error:
+        error.node = error.node or origin
+        raise
+
+
 class Evaluator:
     def __init__(self) -> None:
         self.sizes: Bindings = {}
@@ -54,7 +69,8 @@ class Evaluator:
         uses = Counter([*graph.results, *(x for node in graph.nodes for x in node.inputs)])
         own = set(graph.nodes)
         for node in graph.nodes:
-            self.values.update(zip(node.outputs, self.node(node), strict=True))
+            with within_memory(node.origin):
+                self.values.update(zip(node.outputs, self.node(node), strict=True))
             for x in node.inputs:
                 uses[x] -= 1
                 if not uses[x] and x.node in own:
@@ -119,11 +135,8 @@ def call_host(
     host: p.Host, inputs: list[Array], types: list[TensorType], sizes: Bindings, origin: str
 ) -> list[Array]:
     """Calls a host function, holds it to its declared types, and adds its symbols to `sizes`."""
-    try:
+    with within_memory(origin):
         returned = host.function(*inputs)
-    except OnnxJitError as error:
-        error.node = error.node or origin
-        raise
     results = list(map(np.asarray, returned if isinstance(returned, tuple) else (returned,)))
     if len(results) == len(types):
         for result, (_, shape) in zip(results, types):
@@ -140,6 +153,8 @@ def compute(
 ) -> Array:
     """The result of a primitive that has no effect."""
     dtype, shape = result[0], concrete(result[1], sizes)
+    if math.prod(filter(None, shape)) > dims.MOST_ELEMENTS:
+        raise replace(p.TOO_LARGE, values=(shape,)).failure({}, "")
     if 0 in shape:
         return np.empty(shape, dtype)
     match primitive:

@@ -305,6 +305,13 @@ def subgraphs(primitive: Primitive) -> tuple[Graph, ...]:
     return (primitive.body,) if isinstance(primitive, Loop) else ()
 
 
+TOO_LARGE = Check(
+    0,
+    "a value of shape {} would have more elements than any memory holds.",
+    (),
+    "check the sizes that reach this node, and feed smaller ones.",
+)
+
 UNEVEN_ROWS = Check(
     0,
     "a scan output changed its shape between trips.",

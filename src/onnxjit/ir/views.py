@@ -10,6 +10,9 @@ from onnxjit.ir.dtypes import INT64
 from onnxjit.ir.graph import Tensor
 from onnxjit.ir.trace import assume, constant, emit, named, require
 
+_PLAUSIBLE = 2**44
+"""A shape that follows from the inputs' sizes, and is usually within this, needs no check."""
+
 _FIX_SHAPES = "feed inputs whose sizes fit together as they did when the model was exported."
 
 
@@ -212,10 +215,23 @@ def as_size(size: Dim, what: str) -> Dim:
     return named(size)
 
 
+def require_countable(shape: Sequence[Dim]) -> None:
+    """Fails if sizes that were asked for have a product that would overflow in generated code."""
+    usual = dims.product(max(dims.typical(size), 1) for size in shape)
+    if dims.at_most(usual, _PLAUSIBLE) == 1 and not any(map(dims.is_from_data, shape)):
+        return
+    count: Dim = 1
+    for size in shape:
+        fits = dims.at_most(size, dims.MOST_ELEMENTS // count)
+        require(fits, p.TOO_LARGE.problem, tuple(shape), fix=p.TOO_LARGE.fix)
+        count *= dims.grouped(dims.larger(size, 1))
+
+
 def pad(x: Tensor, widths: Sequence[tuple[Dim, Dim]], fill: Tensor | float = 0) -> Tensor:
     """Adds `fill` before and after each of the last axes. Negative widths crop."""
     widths = [(0, 0)] * (x.rank - len(widths)) + list(widths)
     shape = [as_size(a + n + b, "a padded size") for n, (a, b) in zip(x.shape, widths, strict=True)]
+    require_countable(shape)
     value = fill if isinstance(fill, Tensor) else constant(fill, x.dtype)
     return reindex(x, shape, lambda *at: [i - a for i, (a, _) in zip(at, widths)], value)
 

@@ -9,6 +9,7 @@ from typing import Any
 
 from onnxjit.errors import ModelError, OnnxJitError
 from onnxjit.ir import trace
+from onnxjit.ir.evaluate import within_memory
 from onnxjit.loader.model import FunctionSpec, GraphSpec, Model, NodeSpec, Reference
 from onnxjit.loader.support import opset_for, standard_function
 from onnxjit.ops.registry import find
@@ -59,9 +60,9 @@ class Scope:
         origin = trace.current().origin
         inputs = [self.names[name] if name else None for name in node.inputs]
         try:
-            results = self._apply(node, inputs)
-        except OnnxJitError as error:
-            error.node = error.node or origin
+            with within_memory(origin):
+                results = self._apply(node, inputs)
+        except OnnxJitError:
             raise
         except (ArithmeticError, AssertionError, LookupError, TypeError, ValueError) as error:
             problem = f"its attributes do not fit its inputs {inputs} ({error!r})."

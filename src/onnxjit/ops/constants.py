@@ -4,12 +4,12 @@ from collections.abc import Sequence
 
 from onnxjit.errors import ModelError
 from onnxjit.ir import dims
-from onnxjit.ir.dtypes import FLOAT32, FLOAT64, INT64, OBJECT, Array, is_float, widened
-from onnxjit.ir.elementwise import apply, cast, clip, equal
+from onnxjit.ir.dtypes import FLOAT32, FLOAT64, INT64, OBJECT, UINT64, Array, is_float, widened
+from onnxjit.ir.elementwise import apply, cast, clip, equal, where
 from onnxjit.ir.graph import Tensor
 from onnxjit.ir.indexing import holds, to_dim, to_dims
-from onnxjit.ir.trace import constant, named, require
-from onnxjit.ir.views import as_size, expand, iota, positions, reshape
+from onnxjit.ir.trace import assume, constant, named, require
+from onnxjit.ir.views import as_size, expand, iota, positions, require_countable, reshape
 from onnxjit.ops.arguments import dtype_of, matrix_shape
 from onnxjit.ops.casting import convert
 from onnxjit.ops.registry import op
@@ -42,7 +42,9 @@ def constant_(
 @op("ConstantOfShape")
 def constant_of_shape(shape: Tensor, *, value: Array | None = None) -> Tensor:
     element = constant(0, FLOAT32) if value is None else constant(value.reshape(()))
-    return expand(element, [as_size(size, "a size") for size in to_dims(shape)])
+    sizes = [as_size(size, "a size") for size in to_dims(shape)]
+    require_countable(sizes)
+    return expand(element, sizes)
 
 
 @op("Range")
@@ -53,10 +55,23 @@ def range_(start: Tensor, limit: Tensor, delta: Tensor, *, stash_type: int = 1) 
         dtype = floats[0]
         stash = dtype if widened(dtype) == dtype else dtype_of(stash_type)
         return cast(_float_range(*(cast(x, stash) for x in scalars)), dtype)
-    first, last, step = map(to_dim, scalars)
+    first, last, step = bounds = [to_dim(x) for x in scalars]
+    unclamped = (dims.within(n, 1 - dims.LARGEST, dims.LARGEST) for n in bounds)
+    if any(map(dims.is_from_data, bounds)) and not assume(dims.product(unclamped)):
+        return cast(_wide_range(*(cast(x, INT64) for x in scalars)), start.dtype)
     length = dims.choose(dims.below(step, 0), first - last, last - first)
     count = named(dims.larger(dims.ceil_div(length, dims.larger(step, -step)), 0))
+    require_countable([count])
     return cast(iota([count], lambda i: first + i * step), start.dtype)
+
+
+def _wide_range(start: Tensor, limit: Tensor, delta: Tensor) -> Tensor:
+    """For numbers too large to be sizes. Their differences wrap round, but fit in a uint64."""
+    low, high = where(delta < 0, limit, start), where(delta < 0, start, limit)
+    length, stride = cast(high - low, UINT64), cast(where(delta < 0, -delta, delta), UINT64)
+    steps = where(low < high, apply("div", length - 1, stride) + 1, 0)
+    count = to_dim(cast(clip(steps, 0, dims.LARGEST), INT64), low=0)
+    return start + positions([count], 0) * delta
 
 
 def _float_range(start: Tensor, limit: Tensor, delta: Tensor) -> Tensor:

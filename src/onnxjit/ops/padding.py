@@ -92,7 +92,9 @@ def tile(x: Tensor, repeats: Tensor) -> Tensor:
         problem = f"it has {len(counts)} repeats for an input of rank {x.rank}."
         raise ModelError(problem, "give one number of repeats for each axis.")
     pairs = list(zip(counts, x.shape))
-    copies = views.reindex(x, [size for pair in pairs for size in pair], lambda *at: at[1::2])
+    shape = [size for pair in pairs for size in pair]
+    views.require_countable(shape)
+    copies = views.reindex(x, shape, lambda *at: at[1::2])
     return views.reshape(copies, [count * size for count, size in pairs])
 
 

@@ -45,6 +45,7 @@ def reshape(x: Tensor, shape: Tensor, *, allowzero: int = 0) -> Tensor:
     inferred = [0 if _is_size(size) else dims.same(size, -1) for size in target]
     sound = dims.product(dims.at_most(-1, size) for size in asked)
     require(sound * dims.at_most(dims.total(inferred), 1), problem, x.shape, asked, fix=fix)
+    views.require_countable(target)
     given = [named(dims.choose(free, 1, size)) for free, size in zip(inferred, target)]
     if any(free != 0 for free in inferred):
         rest = dims.product(given)
@@ -92,6 +93,7 @@ def transpose(x: Tensor, *, perm: Sequence[int] | None = None) -> Tensor:
 @op("Expand")
 def expand(x: Tensor, shape: Tensor) -> Tensor:
     target = [views.as_size(size, "a size") for size in to_dims(shape)]
+    views.require_countable(target)
     return views.expand(x, views.broadcast_shapes(x.shape, target))
 
 
@@ -163,7 +165,7 @@ def _usually_inside(start: Dim, end: Dim, size: Dim) -> tuple[Dim, Dim] | None:
             if 1 < abs(position) < _ENDLESS and not isinstance(size, int):
                 return None
             places.append(_from_front(position, size))
-        elif any(symbol.low < 0 for symbol in position.symbols):
+        elif dims.is_from_data(position):
             return None
         else:
             from_end = position.high <= 0

@@ -1,0 +1,53 @@
+"""Sizes and numbers near the ends of int64 give the right answer or an error, and never wrap."""
+
+import numpy as np
+import pytest
+from harness import LEVELS, check, normal, one_node, parse
+
+import onnxjit
+from onnxjit.errors import RunError
+
+END = 2**63 - 1
+
+
+@pytest.mark.parametrize("level", LEVELS)
+@pytest.mark.parametrize("stored", [False, True], ids=["fed", "stored"])
+@pytest.mark.parametrize(
+    ("node", "shape", "sizes"),
+    [
+        ("Reshape(x, s)", (0, 4), [2**32, 2**32]),
+        ("Reshape(x, s)", (2, 4), [2**59 + 1, 2**59 - 1, 2**59 - 1, 2**59 + 1, 8]),
+        ("Expand(x, s)", (1, 1), [2**32, 2**32]),
+        ("Expand(x, s)", (1, 1), [0, 2**62]),
+        ("Expand(x, s)", (1, 1), [2**40, 2**16]),
+        ("ConstantOfShape(s)", (1, 1), [2**32, 2**32]),
+        ("Tile(x, s)", (1, 16), [1, 2**60]),
+        ("Pad(x, s)", (2, 4), [END, 0, END, 0]),
+        ("Pad(x, s)", (2, 4), [2**32 - 2, 2**32 - 4, 0, 0]),
+    ],
+)
+def test_absurd_sizes_are_refused(node, shape, sizes, stored, level):
+    fed = {} if stored else {"s": np.array(sizes)}
+    model = parse(
+        f"""g (float[a, b] x {"" if stored else f", int64[{len(sizes)}] s"}) => (float[n] y) {{
+            big = {node}
+            y = Reshape(big, flat)
+        }}""",
+        flat=[-1],
+        **({"s": sizes} if stored else {}),
+    )
+    with pytest.raises(RunError, match=r"(?s)memory.*To fix:"):
+        onnxjit.load(model, optimize=level).run({"x": normal(*shape), **fed})
+
+
+def test_range_is_exact_for_every_int64():
+    cases = [
+        (1, 9, 2),
+        (2**62, 2**62 + 5, 2),
+        (-END - 1, END, 2**62),
+        (END, -END - 1, -END - 1),
+        (END, 0, 1),
+    ]
+    feeds = [dict(zip("abc", map(np.array, case))) for case in cases]
+    model, _ = one_node("Range", feeds[0])
+    check(model, *feeds, expected=lambda a, b, c: [np.array(range(a, b, c), np.int64)])

@@ -286,3 +286,31 @@ def test_the_parts_of_a_long_concat_share_their_code():
     session = onnxjit.load(model)
     assert_same(session.run(parts)["y"], np.concatenate(list(parts.values()), 1))
     assert len({use.kernel for use in session.profile(parts, runs=1).kernels}) == 1
+
+
+@pytest.mark.parametrize(("op", "expected"), [("ReduceMax", np.any), ("ReduceMin", np.all)])
+def test_booleans_fold_along_a_short_middle_axis(op, expected):
+    text = f"g (bool[n, h, 3, w] x) => (y) {{ y = {op}<keepdims = 0>(x, axes) }}"
+    check = on_any_threads(parse(text, opset=20, axes=[2]))
+    for height, width in itertools.product((1, 8, 21), (1, 8, 19)):
+        check(x := normal(2, height, 3, width) > 0, expected=[expected(x, 2)])
+
+
+def test_halves_equal_themselves_after_a_gather_or_a_sort():
+    model = parse(
+        """g (float16[n, 50] x) => (is_best, is_top) {
+            s = Mul(x, scale)
+            place = ArgMax<axis = 1>(s)
+            best = GatherElements<axis = 1>(s, place)
+            is_best = Equal(s, best)
+            top, places = TopK(s, five)
+            least = ReduceMin(top, last)
+            is_top = GreaterOrEqual(s, least)
+        }""",
+        scale=np.float16(1.37),
+        five=[5],
+        last=[1],
+    )
+    x = normal(20, 50, dtype=np.float16)
+    s = x * np.float16(1.37)
+    on_any_threads(model)(x, expected=[s == s.max(1, keepdims=True), s >= np.sort(s)[:, [-5]]])

@@ -11,6 +11,7 @@ from onnxjit.cpu.schedule import Machine, Schedule, Task
 from onnxjit.cpu.site import Site, unsigned_quotient
 from onnxjit.ir import dims
 from onnxjit.ir.dims import Symbol, ceil_div, grouped
+from onnxjit.ir.dtypes import BOOL
 from onnxjit.kernels import nests, scalar
 from onnxjit.kernels.program import Store, extent, trips
 from onnxjit.kernels.scalar import Choose, Fold, Scalar
@@ -25,6 +26,8 @@ def is_stencil(store: Store) -> bool:
     """Whether it folds a short window of pixels, for each of the channels in its last loop."""
     fold = store.fold
     if fold is None or not fold.loops or len(store.loops) < 2 or nests.folds_along_rows(store):
+        return False
+    if fold.dtype == BOOL:  # Results wait in memory, where a vector of bits has no byte per lane.
         return False
     tap, pixel, channel = fold.loops[-1], store.loops[-2], store.loops[-1]
     taps = extent(tap)

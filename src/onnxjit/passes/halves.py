@@ -8,9 +8,15 @@ from onnxjit.ir import primitives as p
 from onnxjit.ir.dtypes import FLOAT32, widened
 from onnxjit.ir.elementwise import cast
 from onnxjit.ir.graph import Node, Tensor
+from onnxjit.ir.scalars import COMPARISONS
 from onnxjit.ir.trace import emit
 
 _WIDENED = (p.Map, p.Reshape, p.Reindex, p.Concat, p.Reduce, p.Contract, p.Scan)
+
+
+def _compares_results(node: Node) -> bool:
+    compares = isinstance(node.primitive, p.Map) and node.primitive.function in COMPARISONS
+    return compares and not any(isinstance(x.node.primitive, p.Constant) for x in node.inputs)
 
 
 class HalfWidener:
@@ -29,6 +35,9 @@ class HalfWidener:
             return converted
         if not halves or not isinstance(kind, _WIDENED) or kind == p.Map("bitcast"):
             return None
+        if _compares_results(node):
+            # One side may be the other after a gather or a sort, which round it.
+            return emit(kind, [cast(x, FLOAT32) for x in node.inputs], result.dtype, result.shape)
         moves = isinstance(kind, p.Reshape | p.Reindex | p.Concat)
         if moves and not any(x in self._wide for x in halves):
             return None

@@ -51,3 +51,24 @@ def test_range_is_exact_for_every_int64():
     feeds = [dict(zip("abc", map(np.array, case))) for case in cases]
     model, _ = one_node("Range", feeds[0])
     check(model, *feeds, expected=lambda a, b, c: [np.array(range(a, b, c), np.int64)])
+
+
+def test_a_size_too_large_for_int32_wraps_when_cast():
+    model = parse(
+        """g (float[n] x) => (int64[1] y) {
+            length = Shape(x)
+            scaled = Mul(length, factor)
+            narrow = Cast<to = 6>(scaled)
+            y = Cast<to = 7>(narrow)
+        }""",
+        factor=[2**30],
+    )
+    for length, wrapped in ((1, 2**30), (3, -(2**30))):
+        check(model, {"x": normal(length)}, expected=[np.array([wrapped])], levels=LEVELS)
+
+
+@pytest.mark.parametrize("stored", [(), ("k",)])
+@pytest.mark.parametrize("k", [END, -END - 1])
+def test_a_diagonal_may_be_any_distance_away(k, stored):
+    model, feeds = one_node("Trilu", {"x": normal(3, 4), "k": k}, constant=stored)
+    check(model, feeds, expected=[feeds["x"] * (k < 0)])

@@ -100,6 +100,7 @@ def tile(x: Tensor, repeats: Tensor) -> Tensor:
 
 @op("Trilu")
 def triangle(x: Tensor, k: Tensor | None, *, upper: int = 1) -> Tensor:
-    edge = views.positions(x.shape, -2) + (0 if k is None else to_dim(k))
+    offset = 0 if k is None else dims.clamp(to_dim(k), -dims.LARGEST, dims.LARGEST)
+    edge = views.positions(x.shape, -2) + offset
     columns = views.positions(x.shape, -1)
     return where(columns >= edge if upper else columns <= edge, x, blank(x.dtype))

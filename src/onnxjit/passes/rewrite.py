@@ -32,7 +32,8 @@ class _Rewriter:
 
     def visit(self, graph: Graph, seen: ChainMap[object, Tensor]) -> None:
         nodes, graph.nodes = graph.nodes, []
-        trace = Trace(graph=graph)
+        # A rule may assume nothing: this could be the variant that a failed guard falls back on.
+        trace = Trace(frozenset({p.USUAL}), graph=graph)
         with tracing(trace):
             for node in nodes:
                 node.inputs = tuple(map(self.current, node.inputs))

@@ -23,6 +23,9 @@ END = 2**63 - 1
         ("ConstantOfShape(s)", (1, 1), [2**32, 2**32]),
         ("Tile(x, s)", (1, 16), [1, 2**60]),
         ("Pad(x, s)", (2, 4), [END, 0, END, 0]),
+        ('Pad<mode = "reflect">(x, s)', (2, 4), [END, 0, END, 0]),
+        ("Resize(x, , , s)", (2, 4), [2**32, 2**32]),
+        ("CenterCropPad(x, s)", (2, 4), [0, END]),
         ("Pad(x, s)", (2, 4), [2**32 - 2, 2**32 - 4, 0, 0]),
     ],
 )
@@ -72,3 +75,11 @@ def test_a_size_too_large_for_int32_wraps_when_cast():
 def test_a_diagonal_may_be_any_distance_away(k, stored):
     model, feeds = one_node("Trilu", {"x": normal(3, 4), "k": k}, constant=stored)
     check(model, feeds, expected=[feeds["x"] * (k < 0)])
+
+
+@pytest.mark.parametrize("stored", [(), ("depth",)])
+def test_an_absurd_depth_is_refused_even_for_no_indices(stored):
+    inputs = {"x": np.zeros(0, np.int64), "depth": END, "values": normal(2)}
+    model, feeds = one_node("OneHot", inputs, constant=stored)
+    with pytest.raises(RunError, match="more elements"):
+        onnxjit.load(model).run(feeds)

@@ -22,6 +22,7 @@ from onnxjit.ir.views import (
     narrow,
     positions,
     replaced,
+    require_countable,
     reshape,
     select,
     stack,
@@ -121,7 +122,9 @@ def one_hot(indices: Tensor, depth: Tensor, values: Tensor, *, axis: int = -1) -
     count = as_size(to_dim(cast(depth, INT64)), "the depth")
     values = with_shape(values, [2], "the pair of values")
     indices = unsqueeze(cast(indices, INT64), axis)
-    classes = positions(replaced(indices.shape, axis, count), axis)
+    shape = replaced(indices.shape, axis, count)
+    require_countable(shape)
+    classes = positions(shape, axis)
     hot = equal(where(indices < 0, indices + count, indices), classes)
     return where(hot, select(values, 0, 1), select(values, 0, 0))
 

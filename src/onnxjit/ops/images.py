@@ -14,7 +14,16 @@ from onnxjit.ir.dtypes import UINT8, Array
 from onnxjit.ir.graph import Tensor
 from onnxjit.ir.indexing import to_dims
 from onnxjit.ir.trace import require
-from onnxjit.ir.views import as_size, flip, reindex, reshape, transpose, with_shape, wrap_axes
+from onnxjit.ir.views import (
+    as_size,
+    flip,
+    reindex,
+    require_countable,
+    reshape,
+    transpose,
+    with_shape,
+    wrap_axes,
+)
 from onnxjit.ops.arguments import one_of
 from onnxjit.ops.padding import blank
 from onnxjit.ops.registry import op
@@ -59,6 +68,7 @@ def center_crop_pad(x: Tensor, shape: Tensor, *, axes: Sequence[int] | None = No
     chosen = wrap_axes(axes or range(x.rank), x.rank)
     asked = dict(zip(chosen, to_dims(with_shape(shape, [len(chosen)], "the shape"))))
     sizes = [as_size(asked.get(axis, own), "a size") for axis, own in enumerate(x.shape)]
+    require_countable(sizes)
     # An odd element is cut from the end, or added there.
     starts = [(own - size + dims.below(own, size)) // 2 for own, size in zip(x.shape, sizes)]
     return reindex(x, sizes, lambda *at: [i + s for i, s in zip(at, starts)], blank(x.dtype))

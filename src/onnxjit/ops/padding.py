@@ -58,6 +58,7 @@ def _pad_from_itself(x: Tensor, axis: int, before: Dim, after: Dim, mode: str) -
     start = dims.larger(-before, 0)
     size = views.as_size(x.shape[axis] - start - dims.larger(-after, 0), "a cropped size")
     before, after = dims.larger(before, 0), dims.larger(after, 0)
+    views.require_countable(views.replaced(x.shape, axis, before + size + after))
     if not isinstance(start, int):
         # Run-time amounts would make every later index a tangle of clamps.
         start, size, before, after = map(as_symbol, (start, size, before, after))

@@ -13,7 +13,7 @@ from onnxjit.ir.graph import Operand, Tensor
 from onnxjit.ir.indexing import checked_indices, scatter, to_dims
 from onnxjit.ir.primitives import Combiner
 from onnxjit.ir.reductions import mean, reduce
-from onnxjit.ir.views import as_size, iota, reshape, unsqueeze, with_shape
+from onnxjit.ir.views import as_size, iota, require_countable, reshape, unsqueeze, with_shape
 from onnxjit.ir.windows import Window, overhang, per_axis, plan_windows, slide, spatial
 from onnxjit.ops.convolution import Ints
 from onnxjit.ops.registry import op
@@ -171,6 +171,7 @@ def max_unpool(
     else:
         shape = to_dims(with_shape(output_shape, [x.rank], "the output shape"))
     shape = tuple(as_size(size, "an output size") for size in shape)
+    require_countable(shape)
     length = dims.product(shape)
     places = checked_indices(with_shape(indices, x.shape, "the indices"), length)
     return reshape(scatter(full([length], 0, x.dtype), [places], x), shape)

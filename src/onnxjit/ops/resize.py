@@ -21,6 +21,7 @@ from onnxjit.ir.views import (
     positions,
     reindex,
     replaced,
+    require_countable,
     reshape,
     select,
     with_shape,
@@ -120,6 +121,7 @@ def _by_sizes(x: Tensor, axes: Sequence[int], sizes: Tensor, policy: str) -> lis
             size = x.shape[axis]
         plans.append(_Axis(axis, x.shape[axis], as_size(size, "an output size")))
     if policy == "stretch":
+        require_countable([plan.length for plan in plans])
         return plans
     ratios = (_number(plan.length) / dims.larger(plan.extent, 1) for plan in plans)
     scale = functools.reduce(minimum if policy == "not_larger" else maximum, ratios)

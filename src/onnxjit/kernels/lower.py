@@ -2,10 +2,14 @@
 
 from collections.abc import Sequence
 
+import numpy as np
+
 from onnxjit.ir import dims
 from onnxjit.ir import primitives as p
 from onnxjit.ir.dims import Dim, Symbol
+from onnxjit.ir.dtypes import UINT8, UINT16, UINT32, Array
 from onnxjit.ir.graph import Graph, Node, Tensor
+from onnxjit.ir.trace import known
 from onnxjit.kernels import nests
 from onnxjit.kernels import program as k
 from onnxjit.kernels.contraction import lower_block_product, lower_contraction
@@ -33,6 +37,19 @@ def _sizes(
     """The value of each symbol that stands for a size of `formal`."""
     pairs = (pair for x, y in zip(formal, actual) for pair in zip(x.shape[::-1], y.shape[::-1]))
     return {size: value for size, value in pairs if isinstance(size, Symbol) and size in symbols}
+
+
+def _tree_records(*tables: Tensor) -> Array:
+    """Each node in as few bytes as the forest allows, which is usually eight."""
+    columns, thresholds, children = (np.asarray(known(table)) for table in tables)
+    links = {"column": columns, "step": children - np.arange(len(children))}
+    types = [(name, UINT16 if x.max(initial=0) < 2**16 else UINT32) for name, x in links.items()]
+    records = np.zeros(
+        len(children), np.dtype([("threshold", thresholds.dtype), *types], align=True)
+    )
+    for name, values in {"threshold": thresholds, **links}.items():
+        records[name] = values
+    return records
 
 
 class _Lowering:
@@ -123,10 +140,10 @@ class _Lowering:
                 features = values.dense(first)
                 if features.shape != first.shape:
                     features = values.store(first, (0, 1)).buffer
-                roots, columns, thresholds, children = map(values.dense, node.inputs[1:])
+                records = _tree_records(*node.inputs[2:])
+                tables = values.dense(node.inputs[1]), Buffer.holding(records.view(UINT8))
                 values.launch(
-                    k.Descend(features, roots, columns, thresholds, children, result.buffer),
-                    node.origin,
+                    k.Descend(features, *tables, records.dtype, result.buffer), node.origin
                 )
         return result
 

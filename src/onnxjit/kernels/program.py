@@ -151,13 +151,15 @@ class Sort:
 
 @dataclass(frozen=True)
 class Descend:
-    """`primitives.Descend` on dense `features`, into `leaves`."""
+    """`primitives.Descend` on dense `features`, into `leaves`.
+
+    `nodes` has a `record` for each node: its threshold, its column, and the step to its children.
+    """
 
     features: Buffer
     roots: Buffer
-    columns: Buffer
-    thresholds: Buffer
-    children: Buffer
+    nodes: Buffer
+    record: DType
     leaves: Buffer
 
 
@@ -231,8 +233,7 @@ class Launch(Step):
             case Sort():
                 return [kernel.keys]
             case Descend():
-                tables = kernel.roots, kernel.columns, kernel.thresholds, kernel.children
-                return [kernel.features, *tables]
+                return [kernel.features, kernel.roots, kernel.nodes]
         roots = [x for store in stores(kernel) for x in (store.value, *store.target.operands())]
         roots += [
             x for gemm in products(kernel) for x in (gemm.left, gemm.right, *(gemm.scales or ()))

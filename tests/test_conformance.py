@@ -33,14 +33,6 @@ KNOWN_FAILURES = {
         strict=False,
     ),
     **failing(
-        [
-            f"logsoftmax_small_log_probability_float{bits}_axis_{axis}_expanded{version}"
-            for bits, axis, version in product([32, 64], [0, 1, -1], ["", "_ver18"])
-        ],
-        "The graph takes the Log of a sum that rounds to 1 in its own type, which gives 0. "
-        "The case expects the digits that the sum lost, with atol=0.",
-    ),
-    **failing(
         ["attention_4d_causal_fp16_expanded"],
         "It expects NumPy's float16 rounding of each step, at an rtol of one to two units in the "
         "last place. Two of 192 values differ by two units, with the exact answer between ours "

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from harness import check, normal, one_node, parse
+from harness import assert_same, check, normal, one_node, parse
 from inspection import checked, levels, whole
 
 import onnxjit
@@ -220,3 +220,37 @@ def test_halves_stay_wide_between_nodes_but_a_cast_rounds(middle, expected):
 def test_basic_applies_no_algebra_and_no_fusion():
     model = parse(f"{VECTORS} {{ a = Exp(x) b = Neg(a) y = Abs(b) }}")
     assert levels(model, optimize="basic").kernels == {"Store": 3}
+
+
+def spelled_log_softmax(peak="ReduceMax(x, last)", total="ReduceSum(e, last)"):
+    return parse(
+        f"""g (float[n, 16] x) => (float[] y) {{
+            flipped = Neg(x) peak = {peak} s = Sub(x, peak) e = Exp(s)
+            total = {total} l = Log(total) y = Sub(s, l)
+        }}""",
+        first=[0],
+        last=[1],
+    )
+
+
+def test_a_spelled_out_log_softmax_keeps_tiny_terms():
+    x = np.full((4, 16), -30, np.float32)
+    x[:, 0], x[1, 5], x[2, 1], x[3, 1] = 0, 0, -np.inf, np.nan
+    found = levels(spelled_log_softmax())
+    assert "log" not in found.steps
+    wide = x.astype(float)
+    expected = wide - np.log1p(np.exp(wide[:, 1:]).sum(1, keepdims=True))
+    assert_same(found.session(x), expected.astype(np.float32), atol=0)
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        {"peak": "ReduceMax(x, first)"},
+        {"peak": "ReduceMin(x, last)"},
+        {"peak": "ReduceMax(flipped, last)"},
+        {"total": "ReduceProd(e, last)"},
+    ],
+)
+def test_a_log_softmax_lookalike_keeps_its_log(change):
+    assert checked(spelled_log_softmax(**change), x=X / 4).steps["log"] == 1

@@ -41,13 +41,18 @@ def softmax(x: Tensor, axes: Axes) -> Tensor:
     return cast(weights * (1 / reduce("add", weights, axes)), x.dtype)
 
 
-def log_softmax(x: Tensor, axes: Axes) -> Tensor:
-    shifted = widen(x) - reduce("fmax", widen(x), axes)
+def log_partition(shifted: Tensor, axes: Axes) -> Tensor:
+    """The log of the sum of the exponentials of values whose largest is 0."""
     # The peak's own weight of 1 stays out of the sum, where it would swallow the tiny ones.
     peaks = equal(shifted, 0)
     ties = reduce("add", cast(peaks, shifted.dtype), axes) - 1
     others = reduce("add", where(peaks, 0, exp(shifted)), axes) + ties
-    return cast(shifted - apply("log1p", others), x.dtype)
+    return apply("log1p", others)
+
+
+def log_softmax(x: Tensor, axes: Axes) -> Tensor:
+    shifted = widen(x) - reduce("fmax", widen(x), axes)
+    return cast(shifted - log_partition(shifted, axes), x.dtype)
 
 
 def inverse_rms(x: Tensor, axes: Axes, epsilon: Operand) -> Tensor:

@@ -1,9 +1,10 @@
-"""Rules that do the same work more cheaply. Each says what it needs in order to be right."""
+"""Rules that do the same work more cheaply or exactly. Each says what makes it right."""
 
 import numpy as np
 
 from onnxjit.ir import dims
 from onnxjit.ir import primitives as p
+from onnxjit.ir.composites import log_partition
 from onnxjit.ir.dtypes import FLOAT32, FLOAT64, INT64, Array, is_float, is_integer
 from onnxjit.ir.elementwise import cast, erf, where
 from onnxjit.ir.graph import Node, Tensor
@@ -55,6 +56,22 @@ def multiply_after_contraction(node: Node) -> Tensor | None:
         return None
     contracted = isinstance(unviewed(node.inputs[0]).node.primitive, p.Contract)
     return _as_product(node.outputs[0]) if contracted else None
+
+
+def log_partition_exactly(node: Node) -> Tensor | None:
+    """A spelled-out log-softmax keeps tiny terms too. It must shift by the peak of its sum."""
+    if node.primitive != p.Map("log"):
+        return None
+    total = node.inputs[0].node
+    if not isinstance(kind := total.primitive, p.Reduce) or kind.combiner != "add":
+        return None
+    shifted = operands(total.inputs[0], "exp")
+    if not shifted or not (pair := operands(shifted[0], "sub")):
+        return None
+    x, peak = pair
+    if peak.node.primitive != p.Reduce("max", kind.axes) or peak.node.inputs[0] is not x:
+        return None
+    return log_partition(shifted[0], kind.axes)
 
 
 def reduce_in_two_steps(node: Node) -> Tensor | None:

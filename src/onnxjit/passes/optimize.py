@@ -12,6 +12,7 @@ from onnxjit.passes.rewrite import Rule, rewrite
 RULES: tuple[Rule, ...] = (
     algebra.multiply_before_erf,
     algebra.multiply_after_contraction,
+    algebra.log_partition_exactly,
     algebra.reduce_in_two_steps,
     algebra.one_hot_as_lookup,
     algebra.gather_before_decoding,

@@ -13,6 +13,7 @@ from onnxjit.api.variants import Compiled, Variants
 from onnxjit.errors import InputError, OptionError, RunError, SequenceError
 from onnxjit.ir.dtypes import Array
 from onnxjit.ir.primitives import GuardFailed
+from onnxjit.loader import hub
 from onnxjit.loader.files import Source
 from onnxjit.loader.interface import Axis, NeedsFeeds, Variant, assemble
 from onnxjit.loader.model import Metadata, ValueInfo
@@ -37,7 +38,7 @@ def load(
     input_shapes: "InputShapes | None" = None,
     memory_limit: int | None = None,
 ) -> "Session":
-    """Compiles a model, given as a path, bytes or an `onnx.ModelProto`.
+    """Compiles a model, given as a path, an `hf://` address, bytes or an `onnx.ModelProto`.
 
     `threads` defaults to the cores that the process may use. `optimize="basic"` compiles without
     fusing, and `"none"` runs each step in NumPy. `precision="bf16"` lets products with constant
@@ -87,7 +88,9 @@ class Memory(NamedTuple):
 
 
 def _lasting(source: Source) -> Source:
-    """A source that a change of folder, or of the caller's buffer, leaves as it is."""
+    """A source that a change of folder, of a branch or of the caller's buffer leaves as it is."""
+    if hub.is_on_hub(source):
+        return hub.download(source).address.to_uri()
     if isinstance(source, str | os.PathLike):
         return Path(source).absolute()
     return bytes(source) if isinstance(source, bytearray | memoryview) else source

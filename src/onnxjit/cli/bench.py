@@ -55,10 +55,11 @@ def bench(
     with ExitStack() as stack:
         engines = {name: stack.enter_context(processes.process_for(name)) for name in names}
         inputs = gather_inputs(model, files, values, dims, shapes)
+        path = processes.local_path(model)
         update = stack.enter_context(progress("Starting"))
         for name, call in engines.items():
             update(f"Starting {name}")
-            startup = call(processes.start, name, model, inputs.feeds, settings)
+            startup = call(processes.start, name, path, inputs.feeds, settings)
             memory = call(processes.resident_bytes)
             results[name] = {"startup_seconds": startup, "memory_mb": memory / 1e6}
         for turn in range(1, _TURNS + 1):

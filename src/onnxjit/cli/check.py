@@ -45,7 +45,9 @@ def check(
             reference = partial(onnxjit.load(model, optimize="none").run, inputs.feeds)
         else:
             call = stack.enter_context(processes.process_for(vs))
-            reference = partial(call, processes.peer_values, model, inputs.feeds)
+            reference = partial(
+                call, processes.peer_values, processes.local_path(model), inputs.feeds
+            )
         session = onnxjit.load(model, threads=threads, precision=precision, optimize=optimize)
 
         def compared(names: Sequence[str]) -> dict[str, Comparison]:

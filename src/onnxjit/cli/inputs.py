@@ -28,7 +28,7 @@ class Inputs:
 
 
 def gather_inputs(
-    path: Path,
+    path: str,
     files: Sequence[str] | None,
     values: Sequence[str] | None,
     dims: Sequence[str] | None,

@@ -1,6 +1,5 @@
 """The arguments that several commands share."""
 
-from pathlib import Path
 from typing import Annotated, Literal
 
 from typer import Argument, Option
@@ -10,7 +9,9 @@ FOUND_A_PROBLEM = 3
 
 _INPUTS = "Inputs"
 
-ModelPath = Annotated[Path, Argument(metavar="MODEL", help="An .onnx file.")]
+ModelPath = Annotated[
+    str, Argument(metavar="MODEL", help="An .onnx file, or hf://owner/repo/path.onnx.")
+]
 AsJson = Annotated[bool, Option("--json", help="Print JSON.")]
 Threads = Annotated[int | None, Option(min=1, help="How many threads.", show_default="all cores")]
 Precision = Annotated[Literal["bf16"] | None, Option(help="Round the operands of products.")]

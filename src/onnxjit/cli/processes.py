@@ -15,6 +15,7 @@ import psutil
 import onnxjit
 from onnxjit.cli.terminal import require_extra
 from onnxjit.errors import OnnxJitError, RunError
+from onnxjit.loader import hub
 
 PEER = "onnxruntime"
 Feeds = Mapping[str, Any]
@@ -35,6 +36,11 @@ def process_for(engine: str) -> Iterator[Callable[..., Any]]:
                 raise RunError(problem, "check that there is enough memory.") from error
 
         yield call
+
+
+def local_path(model: str) -> Path:
+    """Where another engine finds the model, once loading it here has downloaded all its files."""
+    return hub.download(model).path if hub.is_on_hub(model) else Path(model).absolute()
 
 
 def _guarded(engine: str, function: Callable[..., Any], *arguments: object) -> Any:
@@ -59,13 +65,19 @@ def peer_values(path: Path, feeds: Feeds, names: Sequence[str]) -> dict[str, Any
     """Any values of the model, as the peer computes them with its rewrites off."""
     import onnx
 
-    model = onnx.ModelProto.FromString(path.read_bytes())
+    from onnxjit.loader.files import Files
+    from onnxjit.loader.read import read_files
+
+    read_files(files := Files(path))
+    model = onnx.ModelProto.FromString(files.main())
     declared = {output.name for output in model.graph.output}
     model.graph.output.extend(onnx.ValueInfoProto(name=n) for n in names if n not in declared)
     module, options = _peer()
     options.graph_optimization_level = module.GraphOptimizationLevel.ORT_DISABLE_ALL
-    folder = str(path.resolve().parent)
-    options.add_session_config_entry("session.model_external_initializers_file_folder_path", folder)
+    # Given only a folder, it refuses the links of a Hugging Face cache.
+    if data := list(files.externals.values()):
+        sizes = [part.size for part in data]
+        options.add_external_initializers_from_files_in_memory(list(files.externals), data, sizes)
     session = module.InferenceSession(model.SerializeToString(), options, ["CPUExecutionProvider"])
     return dict(zip(names, session.run(list(names), feeds)))
 

@@ -10,6 +10,7 @@ import numpy as np
 
 from onnxjit.errors import ModelError, OptionError
 from onnxjit.ir.dtypes import Array
+from onnxjit.loader import hub
 
 if TYPE_CHECKING:
     import onnx
@@ -24,11 +25,12 @@ class Files:
         self.path: Path | None = None
         self.proto: onnx.ModelProto | None = None
         self.externals: dict[str, Array] = {}
+        self.hub_file = hub.download(source) if hub.is_on_hub(source) else None
         self._main: bytes | None = None
         if isinstance(source, bytes | bytearray | memoryview):
             self._main = bytes(source)
         elif isinstance(source, str | os.PathLike):
-            self.path = Path(source).absolute()
+            self.path = Path(self.hub_file.path if self.hub_file else source).absolute()
         else:
             from onnx import ModelProto
 
@@ -73,19 +75,28 @@ class Files:
             raise ModelError(problem, "load the model by its path, so that the file can be found.")
         folder = self.path.parent
         path = (folder / location).resolve()
-        # In a Hugging Face cache, the model and its data are both links into one folder of blobs.
-        beside_target = (
-            ".." not in Path(location).parts and path.parent == self.path.resolve().parent
-        )
-        if Path(location).is_absolute() or not (
-            path.is_relative_to(folder.resolve()) or beside_target
-        ):
+        is_blob = ".." not in Path(location).parts and _is_blob_beside(path, self.path)
+        if Path(location).is_absolute() or not (path.is_relative_to(folder.resolve()) or is_blob):
             problem = f"{subject} is stored in {location!r}, outside the model's folder."
             raise ModelError(problem, "keep external data in the folder that holds the model.")
+        if self.hub_file and not path.exists():
+            path = self.hub_file.neighbour(location).path
         if not path.is_file():
             problem = f"{subject} is stored in {location!r}, which is not beside the model."
             raise ModelError(problem, f"copy {location!r} into {str(folder)!r}.")
         return path
+
+
+def _is_blob_beside(path: Path, model: Path) -> bool:
+    """In a Hugging Face cache, a model and its data are both links into its repository's blobs.
+
+    Any of those may link on, to `blobs/xx/` in the cache's own folder, which repositories share.
+    """
+    if not model.is_symlink():
+        return False
+    blobs = (model.parent / model.readlink()).parent.resolve()
+    shared = blobs.parent.parent / "blobs"
+    return path.parent in (blobs, model.resolve().parent) or path.parent.parent == shared
 
 
 def _read(path: Path) -> bytes:

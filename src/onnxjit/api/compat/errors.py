@@ -4,6 +4,7 @@ import os
 
 from onnxjit.errors import ModelError, OnnxJitError, UnsupportedError
 from onnxjit.loader.files import Files, Source
+from onnxjit.loader.hub import NotOnHub, is_on_hub
 
 
 class NoSuchFile(ModelError):
@@ -25,6 +26,8 @@ def specific(error: ModelError, source: Source) -> ModelError:
 
     if isinstance(error, UnsupportedError) or isinstance(source, ModelProto):
         return error
+    if is_on_hub(source):
+        return NoSuchFile(error.problem, error.fix) if isinstance(error, NotOnHub) else error
     if isinstance(source, str | os.PathLike) and not os.path.exists(source):
         return NoSuchFile(error.problem, error.fix)
     try:

@@ -1,5 +1,7 @@
 """The faster methods that depend on shapes or weights: where each is used, and where it is not."""
 
+import itertools
+
 import numpy as np
 import onnxruntime
 import pytest
@@ -7,7 +9,7 @@ from harness import assert_same, normal, one_node, oracle, parse
 from inspection import checked, levels
 
 import onnxjit
-from onnxjit.cpu import dots, nibbles
+from onnxjit.cpu import dots, nibbles, shorts
 from onnxjit.cpu.winograd import method as winograd
 from onnxjit.cpu.winograd.matrices import Transform
 from onnxjit.kernels import program as k
@@ -51,16 +53,31 @@ def test_winograd_is_for_unit_strides_and_many_channels(weights, attributes, use
     assert distance(found.session(x), oracle(model, feeds)[0]) < 5e-6
 
 
-@pytest.mark.parametrize(("largest", "used"), [(64, True), (65, False)])
-def test_bytes_are_summed_in_16_bits_only_where_they_cannot_saturate(largest, used):
-    a, b = np.full((7, 66), 255, np.uint8), np.full((66, 40), 64, np.int8)
-    b[10, 3] = largest
-    b[:, 20:] *= -1
-    model, _ = one_node("MatMulInteger", {"a": a, "b": b}, constant=["b"])
-    found = levels(model)
-    (tile,) = layouts(found)
-    assert tile.in_shorts == (used and dots.has_only_short_sums(host_target()))
-    assert_same(found.session(a), a.astype(np.int32) @ b)
+@pytest.mark.parametrize(
+    ("depth", "columns", "used"),
+    [(200, 50, True), (63, 50, False), (70, 50, False), (200, 40, False)],
+)
+def test_bytes_are_summed_in_16_bits_where_testing_the_rows_pays(depth, columns, used):
+    b = RNG.integers(-128, 128, (depth, columns), np.int8)
+    a = np.zeros((1, depth), np.uint8)
+    found = levels(one_node("MatMulInteger", {"a": a, "b": b}, constant=["b"])[0])
+    (layout,) = layouts(found)
+    assert isinstance(layout, shorts.Plan) == (used and dots.has_only_short_sums(host_target()))
+    for rows, centre, spread in itertools.product((1, 5, 100), (0, 90, 255), (2, 10, 30, 200)):
+        a = RNG.normal(centre, spread, (rows, depth)).clip(0, 255).astype(np.uint8)
+        assert_same(found.session(a), a.astype(np.int32) @ b)
+
+
+@pytest.mark.parametrize("weight", [-128, 32, 127])
+def test_sums_of_bytes_stay_exact_on_both_sides_of_each_limit(weight):
+    """Deviations in line with the weights meet the bound on norms. One pair can saturate."""
+    b = np.full((128, 48), weight, np.int8)
+    session = onnxjit.load(parse("g (uint8[n, 128] a) => (y) { y = MatMulInteger(a, b) }", b=b))
+    for centre, code in itertools.product((0, 128, 255), range(256)):
+        for places in (slice(64, None), slice(70, 72), slice(71, 72)):
+            a = np.full((1, 128), centre, np.uint8)
+            a[:, places] = code
+            assert_same(session(a), a.astype(np.int32) @ b)
 
 
 def four_bit_product(depth, columns, block, *, zero_points, accuracy_level=4):

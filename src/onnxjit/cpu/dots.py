@@ -60,12 +60,15 @@ def short_sums(target: Target, unsigned: Value, signed: Value) -> Value:
     return signed.function.call_pure(f"llvm.x86.{name}", I16, signed.lanes // 2, unsigned, signed)
 
 
+def pair_sums(target: Target, a: Value, b: Value) -> Value:
+    """Each two products of 16-bit integers, summed in 32 bits."""
+    name = "avx512.pmaddw.d.512" if target.isa == "avx512" else "avx2.pmadd.wd"
+    return a.function.call_pure(f"llvm.x86.{name}", I32, a.lanes // 2, a, b)
+
+
 def widened_sums(target: Target, shorts: Value) -> Value:
     """Each two lanes of `short_sums`, summed in 32 bits."""
-    name = "avx512.pmaddw.d.512" if target.isa == "avx512" else "avx2.pmadd.wd"
-    return shorts.function.call_pure(
-        f"llvm.x86.{name}", I32, shorts.lanes // 2, shorts, shorts.like(1)
-    )
+    return pair_sums(target, shorts, shorts.like(1))
 
 
 def settled(target: Target, total: Value) -> Value:

@@ -14,7 +14,7 @@ from onnxjit.cpu.tiles import Tile
 from onnxjit.cpu.transposes import SIDE, crossing_loads, emit_crossed
 from onnxjit.ir import dims
 from onnxjit.ir.dims import Dim, ceil_div, grouped, larger, smaller
-from onnxjit.ir.dtypes import widened
+from onnxjit.ir.dtypes import DType, widened
 from onnxjit.kernels import scalar
 from onnxjit.kernels.program import Gemm, Store, extent, trips
 from onnxjit.kernels.scalar import Buffer, Choose, Literal, Load, Packed, Scalar
@@ -50,6 +50,16 @@ def address(site: Site, left: Scalar, run: Dim) -> Value:
         return site.condition(left.condition).select(address(site, left.if_true, run), zeros)
     assert isinstance(left, Load)
     return site.pointer(left.buffer).moved(site.dim(left.offset), memory_kind(left.dtype))
+
+
+def copy_run(
+    site: Site, gemm: Gemm, dtype: DType, into: Value, run: Span, aligned: int = 64
+) -> None:
+    """Writes out a stretch of the left operand, for the site's row and tap."""
+    copy = Buffer(dtype, ())
+    store = Store((), Load(dtype, copy, gemm.run), scalar.cast(gemm.left, dtype))
+    site = site.using({copy: into.moved(-run.start, memory_kind(dtype))})
+    emit_run(site, store, gemm.run, run, aligned=aligned)
 
 
 def _evenly(total: Dim, most: Dim) -> Dim:
@@ -178,11 +188,6 @@ class Direct(Method):
                 )
             else:
                 start = task.memory(site, self.copies).moved(entry * site.dim(self.copy_bytes))
-                copy = Buffer(tile.left, ())
-                store = Store(
-                    (), Load(tile.left, copy, gemm.run), scalar.cast(gemm.left, tile.left)
-                )
-                inner = inner.using({copy: start.moved(-run.start, kind)})
-                emit_run(inner, store, gemm.run, run, aligned=16 * tile.group)
+                copy_run(inner, gemm, tile.left, start, run, aligned=16 * tile.group)
             f.store(start, table.moved(entry, PTR))
         return table

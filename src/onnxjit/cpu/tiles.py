@@ -4,7 +4,7 @@ It knows nothing of shapes or epilogues, so a whole model shares a handful of th
 """
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from itertools import product
 from typing import NamedTuple
@@ -15,7 +15,7 @@ from onnxjit.cpu.schedule import Span
 from onnxjit.cpu.site import unsigned_quotient
 from onnxjit.ir import dims
 from onnxjit.ir.dims import Dim
-from onnxjit.ir.dtypes import BFLOAT16, FLOAT16, INT8, INT16, INT32, UINT8, Array, DType
+from onnxjit.ir.dtypes import BFLOAT16, FLOAT16, INT8, INT16, INT32, UINT8, DType
 from onnxjit.native.function import Module, Variable
 from onnxjit.native.target import Target
 from onnxjit.native.values import (
@@ -49,7 +49,6 @@ class Tile:
     rows: int
     vectors: int
     unroll: int = _UNROLL
-    in_shorts: bool = False
 
     @property
     def width(self) -> int:
@@ -97,20 +96,6 @@ def choose_tile(target: Target, left: DType, right: DType, sums: DType, columns:
     return Tile(left, right, sums, group, lanes, *min(shapes, key=time), 1 if crowded else _UNROLL)
 
 
-def for_small_weights(target: Target, tile: Tile, weights: Array) -> Tile:
-    """A faster tile for these int8 `[..., depth, columns]`, if no pair of products can saturate.
-
-    Files that are quantised with a reduced range have such weights.
-    """
-    if not dots.has_only_short_sums(target):
-        return tile
-    pairs = weights[..., :-1:2, :].astype(INT16) + weights[..., 1::2, :]
-    if pairs.size and max(-int(pairs.min()), int(pairs.max())) > 128:
-        return tile
-    rows = 5 if (target.registers, tile.vectors) == (16, 2) else tile.rows
-    return replace(tile, left=UINT8, group=4, rows=rows, in_shorts=True)
-
-
 class Right(NamedTuple):
     """A block of the right operand, and where the block to prefetch begins."""
 
@@ -132,14 +117,18 @@ def multiply(
     f = starts.function
     name = "_".join(["tile", tile.left.name, tile.right.name, tile.sums.name, str(tile.vectors)])
     define_for_each_height(f.module, name, tile, _PARAMETERS, partial(_define, target, tile))
+    operands = starts, right.taps, right.steps, right.start, right.panel_bytes, right.panels
+    f.run(name, rows.length, *operands, *share_of_prefetching(tile, rows, block, right), *sums)
+
+
+def share_of_prefetching(tile: Tile, rows: Span, block: Span, right: Right) -> tuple[Value, Value]:
+    """Where `rows`, one of the tiles of `block`, starts to prefetch, and in what strides."""
     _, taps, steps = matched(right.panels, right.taps, right.steps)
     fetches = taps * unsigned_quotient(steps, tile.unroll) * tile.prefetches
     turns = unsigned_quotient(block.length + (tile.rows - 1), tile.rows)
     stride = (unsigned_quotient(taps * steps * tile.step_bytes, fetches * turns) + 1).at_most(64)
     turn = unsigned_quotient(rows.start - block.start, tile.rows)
-    ahead = right.following.moved(turn * (fetches * stride))
-    operands = starts, taps, steps, right.start, right.panel_bytes, right.panels
-    f.run(name, rows.length, *operands, ahead, stride, *sums)
+    return right.following.moved(turn * (fetches * stride)), stride
 
 
 def define_for_each_height(
@@ -192,11 +181,7 @@ def _define(target: Target, tile: Tile, module: Module, name: str, rows: int) ->
             a = _load_left(tile, left.moved(index * tile.group, memory_kind(tile.left)), offset)
             for (panel, vector), b in columns.items():
                 total = totals[chain][panel, row, vector]
-                if tile.in_shorts:
-                    after = total.get() + dots.widened_sums(target, dots.short_sums(target, a, b))
-                else:
-                    after = dots.dot(target, total.get(), a, b)
-                total.set(dots.settled(target, after))
+                total.set(dots.settled(target, dots.dot(target, total.get(), a, b)))
 
     with f.loop(0, panels, abreast) as first:
         numbers = [first, *[(first + 1).at_most(panels - 1)] * (abreast - 1)]

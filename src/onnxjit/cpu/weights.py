@@ -4,14 +4,14 @@ from dataclasses import replace
 
 import numpy as np
 
-from onnxjit.cpu import nibbles
+from onnxjit.cpu import nibbles, shorts
 from onnxjit.cpu.gemm import tile_for
 from onnxjit.cpu.schedule import Machine
-from onnxjit.cpu.tiles import Tile, choose_tile, for_small_weights
+from onnxjit.cpu.tiles import Tile, choose_tile
 from onnxjit.cpu.winograd import method as winograd
 from onnxjit.ir import dims
 from onnxjit.ir.dims import Symbol
-from onnxjit.ir.dtypes import BFLOAT16, FLOAT32, INT8, INT32, OBJECT, UINT8, Array, widened
+from onnxjit.ir.dtypes import BFLOAT16, FLOAT32, OBJECT, Array, widened
 from onnxjit.ir.evaluate import on_grid
 from onnxjit.kernels import nests, scalar
 from onnxjit.kernels import program as k
@@ -56,9 +56,8 @@ class Weights:
             case k.Gemm():
                 return self._product(kernel)
             case k.Chain():
-                return replace(
-                    kernel, scores=self._product(kernel.scores), mix=self._product(kernel.mix)
-                )
+                scores, mix = (self._product(x, alone=False) for x in k.products(kernel))
+                return replace(kernel, scores=scores, mix=mix)
             case k.Store():
                 if kernel.loops and not nests.folds_along_rows(kernel):
                     kernel = self._store(kernel, kernel.loops[-1])
@@ -92,7 +91,7 @@ class Weights:
             return load
         return Load(load.dtype, self._copies[key], dims.flatten(loops, sizes))
 
-    def _product(self, gemm: k.Gemm) -> k.Gemm:
+    def _product(self, gemm: k.Gemm, *, alone: bool = True) -> k.Gemm:
         gemm = replace(gemm, epilogue=self._store(gemm.epilogue, gemm.column))
         right, loops = gemm.right, (gemm.batch, *gemm.taps, gemm.run, gemm.column)
         sizes = [extent(loop) for loop in loops[1:]]
@@ -102,12 +101,12 @@ class Weights:
             reading = k.Store((), gemm.epilogue.target, right)
             return replace(gemm, right=self._store(reading, gemm.column).value)
         tile = tile_for(gemm, self._machine.target)
-        fast = winograd.plan_for(gemm, tile) if self._machine.finite else None
+        fast: winograd.Plan | shorts.Plan | None = (
+            winograd.plan_for(gemm, tile) if self._machine.finite else None
+        )
         tile = self._halved(gemm) or tile
-        if (gemm.left.dtype, right.dtype, gemm.dtype) == (UINT8, INT8, INT32):
-            tile = for_small_weights(
-                self._machine.target, tile, np.broadcast_to(contents, (len(contents), *shape))
-            )
+        if alone:
+            fast = fast or shorts.plan_for(gemm, self._machine.target)
         key = right.buffer, right.offset, loops, fast or tile, gemm.scales
         if key not in self._packed:
             whole = np.broadcast_to(contents, (len(contents), *shape))
@@ -128,7 +127,7 @@ class Weights:
         return choose_tile(self._machine.target, left, right, FLOAT32, extent(gemm.column))
 
     def _pack(
-        self, gemm: k.Gemm, weights: Array, layout: Tile | winograd.Plan
+        self, gemm: k.Gemm, weights: Array, layout: Tile | winograd.Plan | shorts.Plan
     ) -> tuple[object, Array]:
         if gemm.scales:
             scales = _contents(gemm.scales[1], (*gemm.taps, gemm.column))
@@ -136,6 +135,8 @@ class Weights:
             return nibbles.pack(weights[0], scales, self._machine.target)
         if isinstance(layout, Tile):
             return layout, _in_panels(weights, layout)
+        if isinstance(layout, shorts.Plan):
+            return layout, shorts.pack(weights.reshape(len(weights), -1, weights.shape[-1]), layout)
         assert gemm.window is not None
         weights = weights.reshape(len(weights), -1, gemm.window.channels, weights.shape[-1])
         return layout, _in_panels(layout.transformed(weights), layout.tile)

@@ -62,7 +62,9 @@ def _compile(target: Target, functions: str) -> bytes:
         parsed.data_layout = str(machine.target_data)
         parsed.verify()
         passes.add_sroa_pass()
+        passes.add_sccp_pass()
         passes.add_simplify_cfg_pass()
+        passes.add_dead_code_elimination_pass()
         passes.run(parsed, builder)
         if debug.is_on("assembly"):
             with parsed.clone() as twin:

@@ -308,7 +308,9 @@ class Function:
         with self._nested(fenced=False, repeats=True) as lines:
             index = counter.get()
             yield index
-            counter.set(index + step)
+            # Freezing hides the count from LLVM's strength reduction, which would otherwise take
+            # a third of the time of compiling, and makes these loops no faster.
+            counter.set((index + step).frozen())
             self.statement(f"br {index + step < last}, label %{top}, label %{after}")
         self.scope.lines += [*opening, *lines, f"{after}:"]
 

@@ -12,6 +12,7 @@ from onnx import helper, numpy_helper
 
 CASES = 3
 EDGES = (1, 2, 3, 4, 5, 6, 7, 8, 9, 12, 13, 15, 16, 17, 24, 25, 31, 32, 33, 48, 63, 64, 65, 130)
+BLOCK_EDGES = (96, 128, 191, 193, 256, 257, 577, 1025, 2049, 2305, 8193)
 LARGEST = 120_000
 F16, F32, F64, I8, U8, I32, I64, BOOL = map(
     np.dtype, ("float16", "float32", "float64", "int8", "uint8", "int32", "int64", "bool")
@@ -102,6 +103,8 @@ class Builder:
     def size(self):
         if self.chance(0.4):
             return self.pick(self.symbols)
+        if self.chance(0.03):
+            return fixed(self.pick(BLOCK_EDGES))
         return fixed(0 if self.chance(0.01) else self.pick(EDGES[: self.pick((6, 14, 24))]))
 
     def axis(self, x):
@@ -216,7 +219,8 @@ class Builder:
         graph = helper.make_graph(
             self.nodes, "random", self.inputs, list(map(declared, outputs)), self.initializers
         )
-        return helper.make_model(graph, opset_imports=[helper.make_opsetid("", 20)], ir_version=10)
+        opsets = [helper.make_opsetid("", 20), helper.make_opsetid("com.microsoft", 1)]
+        return helper.make_model(graph, opset_imports=opsets, ir_version=10)
 
 
 def onnx_type(dtype):

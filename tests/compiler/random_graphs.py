@@ -1,25 +1,24 @@
 """Random valid ONNX graphs, compiled and compared with the evaluator and with onnxruntime.
 
-python tests/compiler/random_graphs.py FIRST STOP   # checks these seeds, surviving crashes
-python tests/compiler/random_graphs.py SEED         # prints one graph, and checks it
+`tests/long_runs.py` checks many, or prints one.
 """
 
 import os
-import subprocess
-import sys
-import traceback
-from pathlib import Path
+from contextlib import ExitStack
+from dataclasses import dataclass
+from random import Random
 from unittest import mock
 
-os.environ["ORT_DISABLE_TELEMETRY"] = "1"
-
+import graph_patterns  # noqa: F401
 import numpy as np
 import onnx
 import onnxruntime
-from graph_builder import CASES, F16, F32, F64, I8, I32, I64, U8, Builder, Unsuitable, fixed
+from graph_builder import F16, F32, F64, I8, I32, I64, U8, Builder, Unsuitable, fixed
 from graph_steps import grow
+from guard_pages import guarded
 
 import onnxjit
+from onnxjit.cpu import schedule
 
 
 def generate(seed):
@@ -35,7 +34,7 @@ def generate(seed):
             b.values.append(b.input(dtype, shape))
         except Unsuitable:
             continue
-    for _ in range(b.between(2, 8)):
+    for _ in range(b.pick([1, 2, 2, 3, 3, 3, 4, 4, 5, b.between(5, 12)])):
         grow(b, b.values[-1] if b.chance(0.8) else b.pick(b.values))
     read = {name for node in b.nodes for name in node.input}
     return b, b.model([x for x in b.values[1:] if x.name not in read or b.chance(0.1)])
@@ -64,72 +63,67 @@ def onnxruntime_session(model):
         return None
 
 
+@dataclass(frozen=True)
+class Setting:
+    """`least_work` is what repays sharing a kernel. A low one sends small ones to threads too."""
+
+    isa: str
+    optimize: str
+    threads: int
+    least_work: int
+    guarded_end: bool | None
+
+    @staticmethod
+    def of(seed):
+        pick = Random(f"setting {seed}").choice
+        return Setting(
+            pick(["", "", "", "avx2", "avx2", "generic"]),
+            pick(["all"] * 7 + ["basic"]),
+            pick([1, 1, 2, 3, 5]),
+            pick([schedule._LEAST_WORK, 40, 40]),
+            pick([None, True, True, True, False]),
+        )
+
+
+def describe(seed):
+    return f"{Setting.of(seed)}\n{onnx.printer.to_text(generate(seed)[1])}"
+
+
 def check(seed):
-    """The seed also picks the instruction set, and the level that gets several threads."""
-    with mock.patch.dict(os.environ, ONNXJIT_ISA=("", "", "", "avx2", "generic")[seed % 5]):
-        _compare(seed)
-
-
-def _compare(seed):
-    b, model = generate(seed)
-    threads = (1, 3) if seed % 2 else (3, 1)
+    setting, (b, model) = Setting.of(seed), generate(seed)
     evaluator, peer = onnxjit.load(model, optimize="none"), onnxruntime_session(model)
-    compiled = {
-        level: onnxjit.load(model, optimize=level, threads=count)
-        for level, count in zip(("all", "basic"), threads)
-    }
     tolerance = 2e-2 if b.has_halves else 1e-4
-    for case, feeds in enumerate(b.feeds):
+    for case, (feeds, actual) in enumerate(zip(b.feeds, _run(model, b.feeds, setting))):
         expected = evaluator.run_in_order(feeds, None)
-        for level, session in compiled.items():
-            actual = session.run_in_order(feeds, None)
-            assert_close(actual, expected, tolerance, f"{level}, case {case}")
+        if any(np.isinf(x).any() for x in feeds.values()):
+            actual, expected = (_without_infinities(model, x) for x in (actual, expected))
+        assert_close(actual, expected, tolerance, f"compiled, case {case}")
         # onnxruntime drops NaN in maxima, and leaves some results of empty operands unwritten.
-        if peer and case not in b.empty and not (b.special and case == CASES - 1):
+        if peer and case not in b.empty and not (b.special and _is_special(feeds, expected)):
             assert_close(expected, peer.run(None, feeds), tolerance, f"onnxruntime, case {case}")
 
 
-def _check_range(first, stop):
-    for seed in range(first, stop):
-        print(f"seed {seed}", flush=True)
-        try:
-            check(seed)
-        except Exception as error:
-            place = traceback.extract_tb(error.__traceback__)[-1]
-            summary = " ".join(f"{type(error).__name__}: {error}".split())[:260]
-            print(f"{seed} fails at {Path(place.filename).name}:{place.lineno}: {summary}")
+def _without_infinities(model, results):
+    """Infinity times a tiny weight is infinite or NaN, as the weight happens to be rounded."""
+    if not any(node.op_type in ("Softmax", "Exp") for node in model.graph.node):
+        return results
+    return [np.where(np.isinf(x), np.nan, x) if x.dtype.kind == "f" else x for x in results]
 
 
-def _supervise(first, stop):
-    """Gives the number of failures. A child that crashes is followed by one for the next seed."""
-    failures = 0
-    while first < stop:
-        command = [sys.executable, __file__, str(first), str(stop), "--here"]
-        with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as child:
-            for line in child.stdout:
-                if line.startswith("seed "):
-                    first = int(line.split()[1])
-                    if first % 100 == 0:
-                        print(line, end="", flush=True)
-                else:
-                    failures += 1
-                    print(line, end="", flush=True)
-        if child.returncode:
-            failures += 1
-            print(f"{first} crashes with status {child.returncode}", flush=True)
-        first += 1
-    print(f"{failures} failures")
-    return failures
+def _is_special(feeds, results):
+    return not all(np.isfinite(x).all() for x in (*feeds.values(), *results))
 
 
-if __name__ == "__main__":
-    match sys.argv[1:]:
-        case [seed]:
-            print(onnx.printer.to_text(generate(int(seed))[1]), flush=True)
-            check(int(seed))
-        case [first, stop]:
-            sys.exit(bool(_supervise(int(first), int(stop))))
-        case [first, stop, "--here"]:
-            _check_range(int(first), int(stop))
-        case _:
-            sys.exit(__doc__)
+def _run(model, feed_sets, setting):
+    """The compiled code's results for each set of feeds. The first must repeat bit for bit."""
+    with ExitStack() as stack:
+        stack.enter_context(mock.patch.dict(os.environ, ONNXJIT_ISA=setting.isa))
+        stack.enter_context(mock.patch.object(schedule, "_LEAST_WORK", setting.least_work))
+        if setting.guarded_end is not None:
+            guards = stack.enter_context(guarded(at_end=setting.guarded_end))
+            feed_sets = list(map(guards.feeds, feed_sets))
+        session = onnxjit.load(model, optimize=setting.optimize, threads=setting.threads)
+        *results, again = (session.run_in_order(x, None) for x in (*feed_sets, feed_sets[0]))
+    for first, second in zip(results[0], again):
+        np.testing.assert_array_equal(first, second, "a second run differs")
+    return results

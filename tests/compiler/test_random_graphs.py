@@ -1,9 +1,42 @@
-"""A slice of the random graphs. Run `random_graphs.py` itself for more."""
+"""A slice of the random graphs, and the guards that they run under. `long_runs.py` checks more."""
+
+import signal
+from contextlib import nullcontext
 
 import pytest
 import random_graphs
+from guard_pages import guarded, literal_llvm
+from harness import assert_same, normal, parse
+from test_runtime import POSIX, in_a_process
+
+import onnxjit
+
+pytestmark = POSIX
 
 
-@pytest.mark.parametrize("seed", range(80))
-def test_every_level_agrees_on_a_random_graph(seed):
-    random_graphs.check(seed)
+@pytest.mark.parametrize("seed", range(120))
+def test_compiled_code_agrees_on_a_random_graph(seed):
+    with literal_llvm() if seed % 2 else nullcontext():
+        random_graphs.check(seed)
+
+
+def test_the_guards_catch_a_step_outside_and_a_write_to_an_input():
+    signals = in_a_process("""
+        import ctypes, os
+        from guard_pages import Guards
+        for at_end, offset, write in [(1, 19, 0), (0, 0, 0), (1, 20, 0), (0, -1, 0), (1, 0, 1)]:
+            x = Guards(at_end).read_only(np.zeros(5, np.float32))
+            if not os.fork():
+                address = x.ctypes.data + offset
+                ctypes.memset(address, 0, 1) if write else ctypes.string_at(address, 1)
+                os._exit(0)
+            print(os.wait()[1] & 0x7F)
+    """)
+    assert list(map(int, signals)) == [0, 0, *[signal.SIGSEGV] * 3]
+
+
+def test_a_transpose_reads_nothing_for_the_rows_that_a_short_strip_lacks():
+    model = parse("g (float[16, 9] x, float[9, 1] b) => (y) { t = Transpose(x) y = Add(t, b) }")
+    x, b = normal(16, 9), normal(9, 1)
+    with literal_llvm(), guarded() as guards:
+        assert_same(onnxjit.load(model).run(guards.feeds({"x": x, "b": b})), {"y": x.T + b})

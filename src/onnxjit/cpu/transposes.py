@@ -53,7 +53,8 @@ def emit_crossed(
     f, loads = site.f, crossing_loads(store, down, across)
     for lines in rows.pieces(SIDE):
         whole = lines.length.equals(SIDE).select(columns.stop & -SIDE, columns.start)
-        with f.loop(columns.start, whole, SIDE) as left:
+        # The branch keeps loads for the missing rows of a short strip from leaving the loop.
+        with f.when(columns.start < whole), f.loop(columns.start, whole, SIDE) as left:
             squares = {load: _turned(site, load, down, across, lines.start, left) for load in loads}
             for line in range(SIDE):
                 inner = site.at(down, lines.start + line).vector(across, left, SIDE)

@@ -168,25 +168,31 @@ class Site:
     def dim(self, dim: Dim) -> Value:
         return self._dim(dims.substitute(dim, self.renamed))
 
-    def _dim(self, dim: Dim) -> Value:
+    def _dim(self, dim: Dim, known: dict[Call, Value] | None = None) -> Value:
         if isinstance(dim, int):
             return self.f.constant(dim)
         if isinstance(dim, Symbol):
             return self.indices[dim] if dim in self.indices else self.arguments.size(dim)
+        known = {} if known is None else known
         if isinstance(dim, Call):
-            return self._call(dim)
+            if dim not in known:
+                known[dim] = self._call(dim, [self._dim(x, known) for x in dim.args])
+            return known[dim]
         terms = []
         for monomial, factor in dim.terms.items():
-            first, *rest = _outermost_first([self._dim(x) for x in monomial] or [self._dim(1)])
-            term = first * factor if monomial else self._dim(factor)
+            if not monomial:
+                terms.append(self.f.constant(factor))
+                continue
+            first, *rest = _outermost_first([self._dim(x, known) for x in monomial])
+            term = first * factor
             for value in rest:
                 term *= value
             terms.append(term)
         first, *rest = _outermost_first(terms)
         return sum(rest, first)
 
-    def _call(self, call: Call) -> Value:
-        a, b = self._dim(call.args[0]), self._dim(call.args[-1])
+    def _call(self, call: Call, arguments: list[Value]) -> Value:
+        a, b = arguments[0], arguments[-1]
         match call.function:
             case "min":
                 return a.at_most(b)

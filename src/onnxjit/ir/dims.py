@@ -11,7 +11,8 @@ from __future__ import annotations
 import math
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
-from functools import lru_cache
+from functools import cached_property, lru_cache
+from operator import itemgetter
 from typing import Any, Literal, TypeAlias
 from weakref import WeakValueDictionary
 
@@ -23,18 +24,22 @@ LARGEST = 2**60
 MOST_ELEMENTS = LARGEST // 2
 """No tensor has more. It is below `LARGEST`, so a size that was clamped to that is too large."""
 
+_REMEMBERED = 8192
 _interned: WeakValueDictionary[object, Any] = WeakValueDictionary()
 
 
 class Expr:
     """An integer that is known only at run time, and lies within `low` and `high`."""
 
-    text: str
     low: int
     high: int
     symbols: frozenset[Symbol]
     terms: Terms
     __array_ufunc__ = None
+
+    @cached_property
+    def text(self) -> str:
+        return " + ".join(_term_text(*term) for term in self.terms.items()).replace("+ -", "- ")
 
     def __repr__(self) -> str:
         return self.text
@@ -43,10 +48,10 @@ class Expr:
         raise TypeError(f"{self} is known only at run time")
 
     def __add__(self, other: Dim) -> Dim:
-        return _add(self, other) if isinstance(other, int | Expr) else NotImplemented
+        return _add(self, other) if isinstance(other, _DIMS) else NotImplemented
 
     def __mul__(self, other: Dim) -> Dim:
-        return _multiply(self, other) if isinstance(other, int | Expr) else NotImplemented
+        return _multiply(self, other) if isinstance(other, _DIMS) else NotImplemented
 
     __radd__ = __add__
     __rmul__ = __mul__
@@ -55,7 +60,7 @@ class Expr:
         return self * -1
 
     def __sub__(self, other: Dim) -> Dim:
-        return self + -other
+        return _add(self, other, -1) if isinstance(other, _DIMS) else self + -other
 
     def __rsub__(self, other: Dim) -> Dim:
         return -self + other
@@ -77,6 +82,7 @@ Dim: TypeAlias = int | Expr
 Shape: TypeAlias = tuple[Dim, ...]
 Monomial: TypeAlias = tuple[Expr, ...]
 Terms: TypeAlias = dict[Monomial, int]
+_DIMS = (int, Expr)
 
 
 class Symbol(Expr):
@@ -160,11 +166,12 @@ def polynomial(parts: Mapping[Monomial, int]) -> Dim:
     self: Expr | None = _interned.get(key)
     if self is None:
         self = _interned[key] = Expr()
-        self.terms = dict(sorted(kept.items(), key=lambda term: (not term[0], str(term[0]))))
-        ranges = [_term_bounds(*term) for term in kept.items()]
-        self.low, self.high = sum(r[0] for r in ranges), sum(r[1] for r in ranges)
-        self.symbols = symbols_in(atom for monomial in kept for atom in monomial)
-        self.text = " + ".join(_term_text(*t) for t in self.terms.items()).replace("+ -", "- ")
+        self.terms, self.low, self.high, self.symbols = {}, 0, 0, frozenset()
+        for _, monomial, low, high, symbols in sorted(map(_facts, kept), key=itemgetter(0)):
+            factor = self.terms[monomial] = kept[monomial]
+            self.low += factor * (low if factor > 0 else high)
+            self.high += factor * (high if factor > 0 else low)
+            self.symbols |= symbols
     return self
 
 
@@ -175,16 +182,22 @@ def _term_text(monomial: Monomial, factor: int) -> str:
     return {1: "", -1: "-"}.get(factor, f"{factor}*") + names
 
 
-def _term_bounds(monomial: Monomial, factor: int) -> tuple[int, int]:
-    low = high = factor
+@lru_cache(maxsize=_REMEMBERED)
+def _facts(monomial: Monomial) -> tuple[tuple[bool, str], Monomial, int, int, frozenset[Symbol]]:
+    """Its place among the terms of a polynomial, itself, its bounds and its symbols."""
+    low = high = 1
     for atom in monomial:
         corners = (low * atom.low, low * atom.high, high * atom.low, high * atom.high)
         low, high = min(corners), max(corners)
-    return low, high
+    return (not monomial, str(monomial)), monomial, low, high, symbols_in(monomial)
 
 
-def _add(a: Expr, b: Dim) -> Dim:
-    return a if b == 0 else total((a, b))
+@lru_cache(maxsize=_REMEMBERED)
+def _add(a: Expr, b: Dim, sign: int = 1) -> Dim:
+    parts = a.terms.copy()
+    for monomial, factor in terms(b).items():
+        parts[monomial] = parts.get(monomial, 0) + sign * factor
+    return polynomial(parts)
 
 
 def total(dims: Iterable[Dim]) -> Dim:
@@ -202,7 +215,7 @@ def product(dims: Iterable[Dim]) -> Dim:
     return result
 
 
-@lru_cache(maxsize=4096)
+@lru_cache(maxsize=_REMEMBERED)
 def _multiply(a: Expr, b: Dim) -> Dim:
     parts: Terms = {}
     for left, m in a.terms.items():
@@ -269,6 +282,7 @@ def _is_below(dim: Dim, limit: Dim) -> bool:
     return bounds(dim)[0] >= 0 and bounds(limit - 1 - _ceiling(dim))[0] >= 0
 
 
+@lru_cache(maxsize=_REMEMBERED, typed=True)
 def _ceiling(dim: Dim) -> Dim:
     """An upper bound on `dim`, with each index that raises it at the end of its extent."""
 
@@ -277,6 +291,8 @@ def _ceiling(dim: Dim) -> Dim:
             return atom.extent - 1
         return atom
 
+    if not any(symbol.extent is not None for symbol in symbols_in([dim])):
+        return dim
     return total(
         factor * product(map(last, monomial))
         if factor > 0 and all(atom.low >= 0 for atom in monomial)
@@ -298,7 +314,7 @@ def _coarsenings(dim: Dim, steps: Iterable[Dim]) -> Iterator[tuple[Dim, Dim]]:
             yield step, quotient
 
 
-@lru_cache(maxsize=4096)
+@lru_cache(maxsize=_REMEMBERED)
 def _divide(a: Dim, b: Dim) -> Dim:
     if b == 0:
         return 0
@@ -337,6 +353,7 @@ def ceil_div(a: Dim, b: Dim) -> Dim:
     return (a + b - 1) // b
 
 
+@lru_cache(maxsize=_REMEMBERED)
 def _never_negative(dim: Dim, splits: int = 3) -> bool:
     """Each split on a min or a max doubles the work, so there are only a few."""
     if bounds(dim)[0] >= 0 or bounds(_ceiling(-dim))[1] <= 0:
@@ -350,7 +367,7 @@ def _never_negative(dim: Dim, splits: int = 3) -> bool:
     return False
 
 
-@lru_cache(maxsize=4096)
+@lru_cache(maxsize=_REMEMBERED)
 def _nonnegative(dim: Dim) -> Dim:
     if isinstance(dim, int):
         return int(dim >= 0)
@@ -402,6 +419,7 @@ def clamp(dim: Dim, low: Dim, high: Dim) -> Dim:
     return smaller(larger(dim, low), high)
 
 
+@lru_cache(maxsize=_REMEMBERED, typed=True)
 def _extreme(function: Literal["min", "max"], a: Dim, b: Dim) -> Dim:
     for first, second in ((a, b), (b, a)):
         if at_most(first, second) == 1:
@@ -439,10 +457,14 @@ def substitute(dim: Dim, values: Mapping[Symbol, Dim]) -> Dim:
     if isinstance(dim, Call):
         result: Dim = _FUNCTIONS[dim.function](*(substitute(arg, values) for arg in dim.args))
         return result
-    return total(
-        factor * product(substitute(atom, values) for atom in monomial)
-        for monomial, factor in dim.terms.items()
-    )
+    parts: Terms = {}
+    for monomial, factor in dim.terms.items():
+        replaced: Dim = 1
+        for atom in monomial:
+            replaced = replaced * substitute(atom, values)
+        for new, scale in terms(replaced).items():
+            parts[new] = parts.get(new, 0) + factor * scale
+    return polynomial(parts)
 
 
 def evaluate(dim: Dim, values: Mapping[Symbol, Dim]) -> int:
@@ -453,6 +475,8 @@ def evaluate(dim: Dim, values: Mapping[Symbol, Dim]) -> int:
 
 def stride(dim: Dim, symbol: Symbol) -> Dim | None:
     """How much `dim` grows when `symbol` does, or None if that is not the same everywhere."""
+    if not depends(dim, symbol):
+        return 0
     parts: Terms = {}
     for monomial, factor in terms(dim).items():
         rest = _without(monomial, (symbol,))

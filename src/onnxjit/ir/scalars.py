@@ -84,4 +84,13 @@ def compute(function: str, operands: list[Array], dtype: DType) -> Array:
     with np.errstate(all="ignore"):
         if function == "cast":
             return np.asarray(wide[0] != 0) if dtype == BOOL else wide[0].astype(dtype)
+        shape = np.broadcast(*wide).shape
+        if (
+            shape
+            and 1 < shape[-1] <= 4
+            and any(x.shape[-1:] == (1,) and x.size > 4096 for x in wide)
+        ):
+            # NumPy would start its inner loop afresh for each of these short rows.
+            columns = zip(*(np.moveaxis(x, -1, 0) for x in np.broadcast_arrays(*wide)))
+            return np.stack([np.asarray(FUNCTIONS[function](*x), dtype) for x in columns], -1)
         return np.asarray(FUNCTIONS[function](*wide), dtype)

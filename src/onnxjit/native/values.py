@@ -33,7 +33,7 @@ class Kind:
         if self.floating:
             rounded = ctypes.c_float(number).value if self is F32 else float(number)
             return "0x" + struct.pack(">d", rounded).hex()
-        return "null" if self is PTR else str(int(number) % 2**self.bits)
+        return "null" if self is PTR else str(int(number) & (1 << self.bits) - 1)
 
 
 BIT = Kind("i1", 1)
@@ -85,9 +85,13 @@ class Value:
 
     def _binary(self, other: Number, opcodes: str, result: Kind | None = None) -> Value:
         """`opcodes` has the one for floats, signed and unsigned integers, split by "/"."""
-        a, b = matched(self, other)
+        if not isinstance(other, Value):
+            other = self.like(other)
+        a, b = (self, other) if self.lanes == other.lanes else matched(self, other)
         opcode = opcodes.split("/")[0 if a.kind.floating else 1 if a.kind.signed else 2]
-        return self.function.pure(f"{opcode} {a}, {b.name}", result or a.kind, a.lanes, a, b)
+        return self.function.pure(
+            f"{opcode} {a.type} {a.name}, {b.name}", result or a.kind, a.lanes, a, b
+        )
 
     def _is(self, other: Number, number: int) -> bool:
         return not self.kind.floating and isinstance(other, int) and other == number

@@ -1,5 +1,6 @@
 """What the disk cache promises. Expected values come from NumPy, or from an uncached load."""
 
+import gc
 import os
 import shutil
 import signal
@@ -17,9 +18,10 @@ from harness import assert_same, normal, one_node, parse
 
 import onnxjit
 from onnxjit.api import pipeline
-from onnxjit.cache import codec, folder, keys
+from onnxjit.cache import codec, folder, hashing, keys
 from onnxjit.cache import model as stored
 from onnxjit.ir import dims
+from onnxjit.kernels import tables
 from onnxjit.loader import read
 from onnxjit.ops.registry import OPERATORS
 
@@ -341,7 +343,6 @@ def test_a_large_model_is_not_kept_beside_its_packed_weights(tmp_path, large, mo
         return model
 
     monkeypatch.setattr(read, "read_files", recorded)
-    monkeypatch.setattr("onnxjit.api.builder._WORTH_COLLECTING", 0)
     session = onnxjit.load(save(tmp_path))
     assert [weights() for weights in models] == [None]
     assert_is_the_layer(session)
@@ -366,6 +367,89 @@ def test_a_damaged_file_is_replaced(tmp_path, cache, compiles, large, damage):
         compiles.reset_mock()
         assert_is_the_layer(onnxjit.load(path))
         assert not compiles.called
+
+
+@pytest.mark.parametrize("place", [0, 4999, 5000, -1])
+def test_every_segment_of_a_file_counts(tmp_path, cache, monkeypatch, compiles, large, place):
+    monkeypatch.setattr(hashing, "SEGMENT", 5000)
+    monkeypatch.setattr(hashing, "_CHUNK", 1024)
+    path = save(tmp_path, external=True)
+    for _ in range(2):
+        assert_is_the_layer(onnxjit.load(path, threads=2))
+    assert compiles.call_count == 1
+    changed = W.copy()
+    changed.reshape(-1).view(np.uint8)[place] ^= 1
+    changed.tofile(tmp_path / "weights.bin")
+    assert_same(onnxjit.load(path, threads=2).run({"x": X}, ["w"])["w"], changed, 0, 0)
+
+
+TABLE, WIDE, IDS = normal(2048, 8), normal(8, 8), np.int64([5, 2047, -3])
+LOOKUPS = {
+    "an embedding": ("e = Gather(table, ids) y = MatMul(e, w)", lambda: TABLE[IDS] @ WIDE),
+    "a tied one": (
+        "e = Gather(table, ids) y = Gemm<transB=1>(e, table)",
+        lambda: TABLE[IDS] @ TABLE.T,
+    ),
+    "nothing but lookups": ("y = Gather(table, ids)", lambda: TABLE[IDS]),
+    "also read whole": (
+        "e = Gather(table, ids) h = MatMul(e, w) s = ReduceSum(h) y = Add(table, s)",
+        lambda: TABLE + (TABLE[IDS] @ WIDE).sum(),
+    ),
+}
+
+
+def lookup(name):
+    return parse(f"g (int64[n] ids) => (y) {{ {LOOKUPS[name][0]} }}", table=TABLE, w=WIDE)
+
+
+@pytest.fixture
+def small_tables(monkeypatch):
+    monkeypatch.setattr(tables, "SMALLEST_TABLE", 4096)
+    monkeypatch.setattr(tables, "_OPERATIONS_PER_ELEMENT", 4)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads the list of mapped files")
+@pytest.mark.parametrize("name", LOOKUPS)
+def test_only_a_table_that_is_barely_read_is_mapped(cache, small_tables, compiles, name):
+    cold, warm = onnxjit.load(lookup(name)), onnxjit.load(lookup(name))
+    with open("/proc/self/maps") as maps:
+        assert (str(cache) in maps.read()) == (name in ("an embedding", "a tied one"))
+    shutil.rmtree(cache)
+    for session in (cold, warm):
+        assert_same(session(IDS), LOOKUPS[name][1]())
+    assert compiles.call_count == 1
+    assert cold.memory.weights == warm.memory.weights
+
+
+def test_a_damaged_table_is_replaced(cache, small_tables, compiles):
+    onnxjit.load(lookup("an embedding"))
+    blob = max(cache.glob("*.blob"), key=lambda file: file.stat().st_size)
+    blob.write_bytes(bytes(blob.stat().st_size))
+    for _ in range(2):
+        assert_same(onnxjit.load(lookup("an embedding"))(IDS), TABLE[IDS] @ WIDE)
+    assert compiles.call_count == 2
+
+
+def test_a_load_leaves_the_collector_as_it_was():
+    try:
+        for switch, state in ((gc.disable, False), (gc.enable, True)):
+            switch()
+            onnxjit.load(layer())
+            with pytest.raises(onnxjit.ModelError):
+                onnxjit.load(b"no model")
+            assert gc.isenabled() == state
+    finally:
+        gc.enable()
+
+
+def test_a_thread_can_load_after_the_main_one_has_ended(tmp_path):
+    code = f"""import os, threading, onnxjit, onnxjit.api.pipeline, onnxjit.loader.read
+def work():
+    threading.main_thread().join()
+    for _ in range(2):
+        print(onnxjit.load({str(save(tmp_path))!r}, threads=2)([[0] * 64]).shape)
+threading.Thread(target=work).start()"""
+    assert subprocess.check_output([sys.executable, "-c", code], text=True) == "(1, 48)\n" * 2
 
 
 def test_the_least_recently_used_goes_first(cache, monkeypatch, compiles):
@@ -507,7 +591,9 @@ def test_the_first_answer_does_not_wait_for_a_large_write(monkeypatch, compiles)
     answered, write_blob = threading.Event(), folder.Folder.write_blob
     monkeypatch.setattr(folder, "LARGEST_AWAITED", 0)
     monkeypatch.setattr(
-        folder.Folder, "write_blob", lambda *given: answered.wait(30) and write_blob(*given)
+        folder.Folder,
+        "write_blob",
+        lambda *given, **named: answered.wait(30) and write_blob(*given, **named),
     )
     assert_is_the_layer(onnxjit.load(layer()))
     (writer,) = (thread for thread in threading.enumerate() if thread.name == "onnxjit cache")

@@ -7,6 +7,7 @@ loading a model from the cache.
 import gc
 import warnings
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 from onnxjit.api.runner import Options, Runner
@@ -22,25 +23,34 @@ from onnxjit.loader.interface import Forms, NeedsFeeds, Variant
 from onnxjit.native.target import host_target
 from onnxjit.runtime.executable import Executable
 
-_WORTH_COLLECTING = 32 << 20
+
+@contextmanager
+def _collector_paused() -> Iterator[None]:
+    """Compiling makes many objects that live until it ends, and sweeping them is wasted time."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            # Graphs have cycles, and hold the model's arrays. They are all still young.
+            gc.collect(0)
+            gc.enable()
 
 
 class Builder:
     def __init__(self, source: Source, options: Options) -> None:
-        self._model = StoredModel(source, None if options["optimize"] == "none" else open_folder())
+        folder = None if options["optimize"] == "none" else open_folder()
+        with _collector_paused():
+            self._model = StoredModel(source, folder, options["threads"])
         self._options = options
         self._warned: set[str] = set()
-        self._has_traced = False
         self.interface = self._model.interface
 
     def build(self, variant: Variant) -> tuple[Runner, Forms]:
         """Raises `NeedsFeeds` if the variant leaves too much to run time."""
-        built = self._build(variant)
-        # Graphs have cycles, and the collector cannot tell how much memory their arrays hold.
-        if self._has_traced and self.interface.weight_bytes > _WORTH_COLLECTING:
-            gc.collect()
-        self._has_traced = False
-        return built
+        with _collector_paused():
+            return self._build(variant)
 
     def _build(self, variant: Variant) -> tuple[Runner, Forms]:
         if (folder := self._model.folder) is None:
@@ -48,7 +58,11 @@ class Builder:
             return self._compile(graph, variant), forms
         name = key(self._model.key(), variant, self._options, host_target())
         found = variants.fetch(
-            folder, name, self._warn, lambda: list(_closures(self._trace(variant)[0]))
+            folder,
+            name,
+            self._options["threads"],
+            self._warn,
+            lambda: list(_closures(self._trace(variant)[0])),
         )
         if isinstance(found, NeedsFeeds):
             raise found
@@ -73,7 +87,6 @@ class Builder:
             self._model.parsed(), variant, self._warned, self._options["threads"]
         )
         self._model.release()
-        self._has_traced = True
         return traced.graph, traced.forms
 
     def _compile(self, graph: Graph, variant: Variant) -> Runner:

@@ -80,8 +80,8 @@ class Variants:
     def weight_bytes(self) -> int:
         with self._lock:
             runners = [compiled.runner for compiled in self._compiled.values()]
-        blocks = (x.image.weights for x in runners if isinstance(x, Executable))
-        return sum({x.ctypes.data: x.nbytes for x in blocks if x is not None}.values())
+        images = (x.image for x in runners if isinstance(x, Executable))
+        return sum(block.nbytes for image in images for block in image.blocks.values())
 
     def run(
         self,

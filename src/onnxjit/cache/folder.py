@@ -6,22 +6,24 @@ share it. Both appear by renaming, and are never changed afterwards.
 
 from __future__ import annotations
 
+import mmap
 import os
 import re
 import stat
 import threading
 import time
 import warnings
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from io import FileIO
 from pathlib import Path
 
+import numpy as np
 import platformdirs
-from blake3 import blake3
 
 from onnxjit import debug
+from onnxjit.cache.hashing import digest, digest_of_file
 from onnxjit.errors import OptionError
 from onnxjit.ir.dtypes import Array
 from onnxjit.runtime.memory import allocate
@@ -30,20 +32,12 @@ DEFAULT_MEGABYTES = 10_000
 LARGEST_AWAITED = 32 << 20
 """Writing more bytes than this is left to a thread, so that the first answer does not wait."""
 
-CHUNK = 256 << 10
-"""Files are hashed in pieces that are still in the processor's cache from being read."""
+_LARGEST_MAPPED_WRITE = 64 << 10
+"""Linux caches a file in runs as long as the writes that made it, and maps a whole run at once."""
 
 _MOST_FILES = 4096
 _ABANDONED_SECONDS = 3600
 OUR_FILES = re.compile(r"[0-9a-f]{64}\.(entry|blob|partial)")
-
-
-def digest(parts: Iterable[bytes | memoryview]) -> str:
-    """A cryptographic hash, so that nobody can craft a model to take the place of another."""
-    hasher = blake3()
-    for part in parts:
-        hasher.update(part)
-    return hasher.hexdigest()
 
 
 def without_delay(size: int, write: Callable[[], None]) -> None:
@@ -111,23 +105,32 @@ class Folder:
             file.close()
         return None
 
-    def read_blob(self, name: str, size: int) -> Array | None:
-        """A copy in memory, which no later change to the file can reach."""
+    def read_blob(self, name: str, size: int, threads: int, *, mapped: bool) -> Array | None:
+        """A copy in memory, unless it is `mapped`: then only the parts that are used take any."""
         if (file := self.open_blob(name, size)) is None:
             return None
-        block = allocate(size)
-        pieces = (block.data[start : start + CHUNK] for start in range(0, size, CHUNK))
-        with suppress(OSError), file:
-            if digest(piece[: file.readinto(piece)] for piece in pieces) == name:
+        block = None if mapped else allocate(size)
+        with suppress(OSError, ValueError), file:
+            into = None if block is None else block.data
+            if digest_of_file(lambda: FileIO(file.name), size, threads, into) != name:
+                self.remove_blob(name)
+            elif block is not None:
                 return block
-        self.remove_blob(name)
+            # What is mapped has to be the file that was checked, and not one that it replaced.
+            elif os.path.samestat(os.fstat(file.fileno()), os.stat(file.name)):
+                return np.frombuffer(mmap.mmap(file.fileno(), size, access=mmap.ACCESS_READ), "u1")
         return None
 
-    def write_blob(self, name: str, parts: Sequence[bytes | memoryview]) -> bool:
-        """Whether the blob is there afterwards. `name` is the digest of `parts`."""
+    def write_blob(
+        self, name: str, parts: Sequence[bytes | memoryview], *, mapped: bool = False
+    ) -> bool:
+        """Whether the blob is there afterwards. `name` is a digest of `parts`."""
         if file := self.open_blob(name, sum(map(len, parts))):
             file.close()
             return True
+        if mapped:
+            step = _LARGEST_MAPPED_WRITE
+            parts = [x[at : at + step] for x in parts for at in range(0, len(x), step)]
         return self._write(f"{name}.blob", parts)
 
     def remove_blob(self, name: str) -> None:

@@ -11,7 +11,7 @@ import llvmlite
 import numpy as np
 
 from onnxjit.cache.codec import encode
-from onnxjit.cache.folder import digest
+from onnxjit.cache.hashing import digest
 from onnxjit.loader.interface import Interface
 
 _PACKAGE = Path(__file__).parent.parent

@@ -6,16 +6,17 @@ and otherwise in a blob that it holds open. Without a copy, it keeps the parsed 
 
 import mmap
 import weakref
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from io import FileIO
 from itertools import accumulate
+from pathlib import Path
 
 import numpy as np
-from blake3 import blake3
 
 from onnxjit.cache.codec import decode, encode
-from onnxjit.cache.folder import CHUNK, Folder, digest, without_delay
+from onnxjit.cache.folder import Folder, without_delay
+from onnxjit.cache.hashing import digest, digest_of_bulk, digest_of_file
 from onnxjit.cache.keys import key, toolchain_is_unchanged, uses_custom_operators
 from onnxjit.errors import ModelError
 from onnxjit.loader.files import Files, Source
@@ -28,36 +29,38 @@ LARGEST_IN_MEMORY = 4 << 20
 class _Content:
     """The identity of a model's bytes: those of its own file, then those of each external one."""
 
-    def __init__(self) -> None:
-        self._hasher = blake3()
+    def __init__(self, threads: int, parts: Iterable[bytes | memoryview] = ()) -> None:
+        self._threads = threads
+        self._digests: list[str] = []
         self.sizes: list[int] = []
         self.data: bytearray | None = bytearray()
         """All the bytes, while they are few."""
+        for part in parts:
+            self.add(part)
 
-    def add(self, pieces: Iterable[bytes | memoryview]) -> None:
-        size, before = 0, sum(self.sizes)
-        for piece in pieces:
-            self._hasher.update(piece)
-            size += len(piece)
-            if self.data is not None and before + size <= LARGEST_IN_MEMORY:
-                self.data += piece
-            else:
-                self.data = None
-        self.sizes.append(size)
+    def add(self, part: bytes | memoryview) -> None:
+        self._digests.append(digest_of_bulk(part, self._threads))
+        self.sizes.append(len(part))
+        if self.data is not None and sum(self.sizes) <= LARGEST_IN_MEMORY:
+            self.data += part
+        else:
+            self.data = None
+
+    def add_file(self, path: Path) -> None:
+        size = path.stat().st_size
+        if sum(self.sizes) + size <= LARGEST_IN_MEMORY:
+            self.add(path.read_bytes())
+        else:
+            self._digests.append(digest_of_file(lambda: FileIO(path), size, self._threads))
+            self.sizes.append(size)
+            self.data = None
 
     @property
     def digest(self) -> str:
-        return self._hasher.hexdigest()
+        return digest(map(str.encode, self._digests))
 
     def key(self, purpose: str) -> str:
-        return key(purpose, self.digest, self.sizes)
-
-
-def _pieces(file: FileIO) -> Iterator[memoryview]:
-    buffer = memoryview(bytearray(CHUNK))
-    with file:
-        while count := file.readinto(buffer):
-            yield buffer[:count]
+        return key(purpose, self.digest)
 
 
 class StoredModel:
@@ -65,9 +68,9 @@ class StoredModel:
     _content: _Content
     _locations: list[str]
 
-    def __init__(self, source: Source, folder: Folder | None) -> None:
+    def __init__(self, source: Source, folder: Folder | None, threads: int = 1) -> None:
         files = Files(source)
-        self._path, self._folder = files.path, folder
+        self._path, self._folder, self._threads = files.path, folder, threads
         self._parsed: Model | None = None
         self._blob: FileIO | None = None
         self._is_needed = True
@@ -98,16 +101,18 @@ class StoredModel:
 
     def _recognise(self, files: Files, folder: Folder) -> bool:
         """Whether the cache knows these very bytes. They stream by, so they take no memory."""
-        content = _Content()
+        content = _Content(self._threads)
         try:
             # A pipe can be read only once.
-            is_file = files.path is not None and files.path.is_file()
-            content.add(_pieces(FileIO(str(files.path))) if is_file else [files.main()])
+            if files.path and files.path.is_file():
+                content.add_file(files.path)
+            else:
+                content.add(files.main())
             if (entry := folder.read_entry(content.key("locations"))) is None:
                 return False
             locations = decode(entry)
             for location in locations:
-                content.add(_pieces(FileIO(files.locate(location, "a tensor"))))
+                content.add_file(files.locate(location, "a tensor"))
         except (OSError, ModelError):
             return False
         if (entry := folder.read_entry(content.key("model"))) is None:
@@ -131,12 +136,11 @@ class StoredModel:
         if folder is None:
             return
         # The key comes from the bytes that were parsed, whatever the files hold by now.
-        content = self._content = _Content()
+        content = self._content = _Content(self._threads, parts[:1])
         self._locations = list(files.externals)
-        content.add(parts[:1])
         locations_key = content.key("locations")
         for part in parts[1:]:
-            content.add([part])
+            content.add(part)
         if toolchain_is_unchanged():
             folder.write_entry(locations_key, encode(self._locations))
             folder.write_entry(self.key(), encode(self.interface))
@@ -163,21 +167,23 @@ class StoredModel:
             suppress(OSError, ValueError),
             mmap.mmap(self._blob.fileno(), 0, access=mmap.ACCESS_READ) as mapped,
         ):
-            if digest([data := mapped[:]]) == self._content.digest:
-                return self._split(data)
+            if self._is_original(files := self._split(mapped[:])):
+                return files
         self._folder.remove_blob(self._content.digest)
         with suppress(ModelError):
             files = Files(self._path or b"")
             for location in self._locations:
                 files.external(location, "a tensor")
-            parts = files.parts()
-            if (digest(parts), [*map(len, parts)]) == (self._content.digest, self._content.sizes):
+            if self._is_original(files):
                 return files
         problem = (
             "these feeds need more code, but the cache's copy of the model is damaged, "
             "and the original has changed or gone since it was loaded."
         )
         raise ModelError(problem, "load the model again.")
+
+    def _is_original(self, files: Files) -> bool:
+        return _Content(self._threads, files.parts()).digest == self._content.digest
 
     def _split(self, data: bytes) -> Files:
         ends = list(accumulate(self._content.sizes))

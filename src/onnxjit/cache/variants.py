@@ -1,4 +1,4 @@
-"""What came of compiling a variant, in the cache: an entry, and a blob for its packed weights."""
+"""What came of compiling a variant, in the cache: an entry, and blobs for its packed weights."""
 
 from collections.abc import Callable
 from contextlib import suppress
@@ -6,10 +6,11 @@ from dataclasses import replace
 from functools import cache
 
 from onnxjit.cache.codec import Closures, Unstorable, decode, encode
-from onnxjit.cache.folder import Folder, digest, without_delay
+from onnxjit.cache.folder import Folder, without_delay
+from onnxjit.cache.hashing import digest_of_bulk
 from onnxjit.cache.keys import toolchain_is_unchanged
 from onnxjit.loader.interface import Forms, NeedsFeeds
-from onnxjit.runtime.image import Image
+from onnxjit.runtime.image import TABLES, Image
 
 Outcome = tuple[Image, Forms] | NeedsFeeds
 
@@ -17,36 +18,42 @@ Outcome = tuple[Image, Forms] | NeedsFeeds
 def store(
     folder: Folder, key: str, outcome: Outcome, warned: frozenset[str], closures: Closures = ()
 ) -> None:
-    weights = None if isinstance(outcome, NeedsFeeds) else outcome[0].weights
+    blocks = {} if isinstance(outcome, NeedsFeeds) else outcome[0].blocks
     if not isinstance(outcome, NeedsFeeds):
-        outcome = replace(outcome[0], weights=None), outcome[1]
+        outcome = replace(outcome[0], blocks={}), outcome[1]
 
     def write() -> None:
-        blob = None if weights is None else (digest([weights.data]), weights.size)
+        blobs = {kind: (digest_of_bulk(x.data, 1), x.size) for kind, x in blocks.items()}
         with suppress(Unstorable):
-            body = encode((blob, warned, encode(outcome, closures)))
-            if weights is None or (blob and folder.write_blob(blob[0], [weights.data])):
+            body = encode((blobs, warned, encode(outcome, closures)))
+            if all(
+                folder.write_blob(blobs[kind][0], [block.data], mapped=kind == TABLES)
+                for kind, block in blocks.items()
+            ):
                 folder.write_entry(key, body)
 
     if toolchain_is_unchanged():
-        without_delay(0 if weights is None else weights.size, write)
+        without_delay(sum(block.size for block in blocks.values()), write)
 
 
 def fetch(
     folder: Folder,
     key: str,
+    threads: int,
     warn: Callable[[frozenset[str]], None],
     closures: Callable[[], Closures],
 ) -> Outcome | None:
     """`warn` is given the warnings that compiling gave."""
     if (entry := folder.read_entry(key)) is None:
         return None
-    blob, warned, body = decode(entry)
-    weights = blob and folder.read_blob(*blob)
-    if blob and weights is None:
-        return None
+    blobs, warned, body = decode(entry)
+    blocks = {}
+    for kind, (name, size) in blobs.items():
+        if (block := folder.read_blob(name, size, threads, mapped=kind == TABLES)) is None:
+            return None
+        blocks[kind] = block
     warn(warned)
     outcome: Outcome = decode(body, cache(closures))
     if not isinstance(outcome, NeedsFeeds):
-        outcome[0].weights = weights
+        outcome[0].blocks = blocks
     return outcome

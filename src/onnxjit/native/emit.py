@@ -2,13 +2,13 @@
 
 import ctypes
 from collections.abc import Callable
-from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any
 
 import llvmlite.binding as llvm
 from llvmlite.binding import ffi
 
 from onnxjit import debug
+from onnxjit.native.crew import Crew
 from onnxjit.native.function import Module
 from onnxjit.native.jit import bundle
 from onnxjit.native.target import Target
@@ -23,18 +23,12 @@ def compile_module(
     """The object code for what `define` builds, and the names of the functions that it calls."""
     llvm.initialize_all_targets()
     llvm.initialize_all_asmprinters()
-    parts: list[Future[bytes]] = []
-    with ThreadPoolExecutor(threads) as pool:
-
-        def start(text: str) -> None:
-            debug.show("llvm", text)
-            parts.append(pool.submit(_compile, target, text))
-
-        module = Module(start)
+    with Crew[bytes](threads) as crew:
+        module = Module(lambda text: crew.add(_prepared(target, text)))
         with module.unit():
             define(module)
         module.flush()
-        return bundle(part.result() for part in parts), tuple(module.declarations)
+    return bundle(crew.results), tuple(module.declarations)
 
 
 def _machine(target: Target) -> Any:
@@ -47,14 +41,18 @@ def _machine(target: Target) -> Any:
     )
 
 
-def _compile(target: Target, functions: str) -> bytes:
+def _prepared(target: Target, functions: str) -> Callable[[], bytes]:
+    """Does the quick steps, each of which would wait for the GIL on another thread.
+
+    Gives the slow one, which makes the object code.
+    """
+    debug.show("llvm", functions)
     bits = target.vector_bytes * 8
     attributes = f'"min-legal-vector-width"="{bits}" "prefer-vector-width"="{bits}"'
     text = f'target triple = "{target.triple}"\n{functions}\nattributes #0 = {{ {attributes} }}'
+    machine, context = _machine(target), llvm.create_context()
+    parsed = llvm.parse_assembly(text, context)
     with (
-        _machine(target) as machine,
-        llvm.create_context() as context,
-        llvm.parse_assembly(text, context) as parsed,
         llvm.create_pipeline_tuning_options(0) as options,
         llvm.create_pass_builder(machine, options) as builder,
         llvm.create_new_module_pass_manager() as passes,
@@ -66,10 +64,15 @@ def _compile(target: Target, functions: str) -> bytes:
         passes.add_simplify_cfg_pass()
         passes.add_dead_code_elimination_pass()
         passes.run(parsed, builder)
-        if debug.is_on("assembly"):
-            with parsed.clone() as twin:
-                debug.show("assembly", machine.emit_assembly(twin))
-        return _object_code(machine, parsed)
+    if debug.is_on("assembly"):
+        with parsed.clone() as twin:
+            debug.show("assembly", machine.emit_assembly(twin))
+
+    def finish() -> bytes:
+        with machine, context, parsed:
+            return _object_code(machine, parsed)
+
+    return finish
 
 
 def _object_code(machine: Any, parsed: Any) -> bytes:

@@ -51,17 +51,19 @@ def _imports(image: Image, pool: Pool | None) -> dict[str, int]:
     return found | {SHARE: pool.library[SHARE]} if pool else found
 
 
-def _complete(image: Image) -> Array:
-    """Packs the constants of an image that comes straight from the backend. Gives the weights."""
-    if image.weights is None:
-        from onnxjit.runtime.pool import compile_pool
+def _complete(image: Image) -> None:
+    """Packs the constants of an image that comes straight from the backend."""
+    from onnxjit.runtime.pool import compile_pool
 
-        handles = Handles()
-        constants = {word: handles.encode(x) for word, x in image.constants.items()}
-        image.weights, image.offsets = pack_together(constants)
-        image.constants, image.handles = {}, handles.values
-        image.pool = compile_pool(host_target()) if SHARE in image.imports else None
-    return image.weights
+    handles = Handles()
+    groups: dict[str, dict[int, Array]] = {layout.WEIGHTS: {}}
+    for word, array in image.constants.items():
+        kind = layout.TABLES if word in image.tables else layout.WEIGHTS
+        groups.setdefault(kind, {})[word] = handles.encode(array)
+    for kind, arrays in groups.items():
+        image.blocks[kind], image.offsets[kind] = pack_together(arrays, image.threads)
+    image.constants, image.handles = {}, handles.values
+    image.pool = compile_pool(host_target()) if SHARE in image.imports else None
 
 
 @dataclass(slots=True)
@@ -74,12 +76,16 @@ class Executable:
     """Each run in progress has a frame of its own. Frames and their arenas are reused."""
 
     def __init__(self, image: Image) -> None:
-        self.image, weights = image, _complete(image)
+        self.image = image
+        if not image.blocks:
+            _complete(image)
         pool = shared_pool(*image.pool, image.threads) if image.pool else None
         self._library = Library(image.code, _imports(image, pool), ["entry"])
         self._definition = _MethodDef(b"run", self._library["entry"], _METH_O, None)
         self._blank = np.zeros(image.words, np.int64)
-        self._blank[list(image.offsets)] = np.add(list(image.offsets.values()), weights.ctypes.data)
+        for kind, offsets in image.offsets.items():
+            start = image.blocks[kind].ctypes.data
+            self._blank[list(offsets)] = np.add(list(offsets.values()), start)
         self._blank[list(image.objects)] = list(map(id, image.objects.values()))
         self._blank[layout.POOL] = pool.address if pool else 0
         hosts = (x for x in image.requests if isinstance(x, layout.HostCall))

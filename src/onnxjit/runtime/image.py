@@ -25,6 +25,8 @@ OBJECT, ADDRESS, CAPACITY, LEASE_WORDS = range(4)
 Fresh memory would cost a page fault for every 4 KB. Each output has two, since a caller often feeds
 one result back in while getting the next."""
 
+WEIGHTS, TABLES = "weights", "tables"
+
 
 @dataclass(frozen=True)
 class Place:
@@ -65,7 +67,7 @@ class Failure:
 class Image:
     """`entry(frame, feeds)` is a Python builtin in `code`: see `cpu.entry`.
 
-    It is plain data, which `cache.codec` stores. Its first load fills in `weights` and the rest.
+    It is plain data, which `cache.codec` stores. Its first load fills in `blocks` and the rest.
     """
 
     code: bytes = b""
@@ -80,9 +82,12 @@ class Image:
     launches: list[LaunchInfo] = field(default_factory=list)
     inputs: dict[str, Place] = field(default_factory=dict)
     outputs: list[Place] = field(default_factory=list)
-    weights: Array | None = None
-    """One block that takes the place of `constants`, with each at its word's entry in `offsets`."""
-    offsets: dict[int, int] = field(default_factory=dict)
+    tables: frozenset[int] = frozenset()
+    """The words of those constants of which a run reads only a few rows."""
+    blocks: dict[str, Array] = field(default_factory=dict)
+    """These take the place of `constants`: one block of WEIGHTS, and one of any TABLES."""
+    offsets: dict[str, dict[int, int]] = field(default_factory=dict)
+    """Where in each block each word's constant is."""
     handles: list[object] = field(default_factory=list)
     """The Python values that the constants' handles stand for."""
     pool: tuple[bytes, tuple[str, ...]] | None = None

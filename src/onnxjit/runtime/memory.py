@@ -8,6 +8,7 @@ import numpy as np
 
 from onnxjit.errors import RunError
 from onnxjit.ir.dtypes import Array
+from onnxjit.native.crew import each
 
 ALIGNMENT = 64
 _HUGE_PAGE = 2 << 20
@@ -32,7 +33,7 @@ def allocate(size: int) -> Array:
     return block[start : start + size]
 
 
-def pack_together(arrays: Mapping[int, Array]) -> tuple[Array, dict[int, int]]:
+def pack_together(arrays: Mapping[int, Array], threads: int) -> tuple[Array, dict[int, int]]:
     """One block with a row-major copy of each array, and the offset of each copy."""
     offsets, end = {}, 0
     for key, array in arrays.items():
@@ -40,8 +41,13 @@ def pack_together(arrays: Mapping[int, Array]) -> tuple[Array, dict[int, int]]:
         end += -(-array.nbytes // ALIGNMENT) * ALIGNMENT
     block = allocate(end + ALIGNMENT)
     block[end:] = 0
-    for key, array in arrays.items():
+
+    def copy(key: int) -> None:
+        array = arrays[key]
         # The gaps go to disk too, and must not carry whatever this memory held before.
-        block[offsets[key] + array.nbytes :][:ALIGNMENT] = 0
+        block[offsets[key] + array.nbytes :][: -array.nbytes % ALIGNMENT] = 0
         np.ndarray(array.shape, array.dtype, block.data, offsets[key])[...] = array
+
+    largest_first = sorted(arrays, key=lambda key: -arrays[key].nbytes)
+    each(copy, largest_first, min(threads, 1 + end // (4 * _HUGE_PAGE)))
     return block, offsets

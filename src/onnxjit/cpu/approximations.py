@@ -8,6 +8,9 @@ import numpy as np
 from onnxjit.native.function import Variable
 from onnxjit.native.values import F32, F64, I32, I64, Value, intrinsic, multiply_add
 
+LOWEST_POWER = -88.0
+"""From here down, `exp_below_zero` is exactly 0."""
+
 _LN2_HIGH = 0.693359375
 """ln 2 cut to a few bits, so that its product with an exponent is exact."""
 _LN2_LOW = math.log(2) - _LN2_HIGH
@@ -25,6 +28,7 @@ def _interpolant(
 
 
 _EXP = _interpolant(lambda r: 2 * (math.expm1(r) - r) / r**2, -0.3466, 0.3467, 4)
+_EXP2 = _interpolant(lambda r: math.expm1(r * math.log(2)) / r, -0.5, 0.5001, 4)
 _LOG = _interpolant(lambda m: (math.log1p(m) - m) / m**2, math.sqrt(0.5) - 1, math.sqrt(2) - 1, 8)
 _ATAN = _interpolant(lambda t: (math.atan(t**0.5) / t**0.5 - 1) / t, 0, 1, 8)
 _SIN = _interpolant(lambda t: (math.sin(t**0.5) / t**0.5 - 1) / t, 0, (math.pi / 2) ** 2, 4)
@@ -58,6 +62,15 @@ def exp(x: Value) -> Value:
     n = shifted - shifter
     r = multiply_add(n, -_LN2_LOW, multiply_add(n, -_LN2_HIGH, x))
     return _polynomial(r, [2, 2, *_EXP]) * (shifted.bits_as(I32) << 23).bits_as(F32)
+
+
+def exp_below_zero(x: Value) -> Value:
+    """`exp` in fewer steps, for `x <= 0`. It may be off as if `x` had been rounded once more."""
+    x = x.at_least(LOWEST_POWER)
+    shifter = 1.5 * 2**23 + 127
+    shifted = multiply_add(x, 1 / math.log(2), shifter)
+    r = multiply_add(x, 1 / math.log(2), shifter - shifted)
+    return _polynomial(r, [1, *_EXP2]) * (shifted.bits_as(I32) << 23).bits_as(F32)
 
 
 def log(x: Value) -> Value:

@@ -9,12 +9,16 @@ from onnxjit.cpu.site import Site, unsigned_quotient
 from onnxjit.cpu.tiles import Tile
 from onnxjit.ir import dims
 from onnxjit.ir.dims import Dim, ceil_div, grouped, smaller
+from onnxjit.kernels import scalar
 from onnxjit.kernels.program import Gemm, extent
 from onnxjit.kernels.scalar import Buffer, Load, Product
-from onnxjit.native.values import Value
+from onnxjit.native.values import I64, PTR, Value
 
 _MULTIPLIES_PER_OPERATION = 3
 """How many of a product's multiplications take as long as one step of a pointwise loop."""
+
+_ROWS_PER_THREAD = 32
+"""With so many, reading all the weights costs a thread less than fetching other threads' rows."""
 
 
 class Method(ABC):
@@ -35,6 +39,26 @@ class Method(ABC):
     def emit(self, site: Site, task: Task, rows: Span, panels: Span) -> None:
         """The product and its epilogue, for one block."""
 
+    def streams(self, site: Site, row: Value, panels: Span) -> Value:
+        """What `tiles.prefetch_streams` needs to fetch the epilogue's memory, from `row` on."""
+        f, gemm = site.f, self.gemm
+        along = (
+            x
+            for x in (gemm.epilogue.target, *scalar.loads(gemm.epilogue.value))
+            if gemm.row in x.symbols and dims.stride(x.offset, gemm.column) == 1 and not x.lookups
+        )
+        loads, table = list(along)[:2], f.stack("[6 x i64]")
+        if not loads or loads[0] is not gemm.epilogue.target:
+            return f.constant(0, PTR)
+        corner = site.at(gemm.column, panels.start * self.tile.width)
+        for number, x in enumerate((loads[0], loads[-1])):
+            first, second = (corner.at(gemm.row, r).address(x, {})[0] for r in (row, row + 1))
+            apart = second.to(I64) - first.to(I64)
+            panel_bytes = f.constant(self.tile.width * x.dtype.itemsize)
+            for place, word in enumerate((first, apart, panel_bytes)):
+                f.store(word, table.moved(3 * number + place, I64))
+        return table
+
     def finish(self, site: Site, sums: Value, panels: Span) -> None:
         """The epilogue for the site's row, whose finished sums for `panels` start at `sums`."""
         gemm, width = self.gemm, self.tile.width
@@ -54,14 +78,17 @@ def schedule_blocks(method: Method, scratch: Scratch, machine: Machine) -> Sched
     across = grouped(ceil_div(method.panels, method.widest))
 
     def body(site: Site, task: Task) -> None:
-        sizes = batch, down, across, row_tiles, method.panels, threads
+        sizes = batch, down, across, row_tiles, method.rows, method.panels, threads
         tall, wide = _balance(*map(site.dim, sizes))
         with site.f.loop(*task.share(site.dim(batch) * tall * wide)) as block:
             strip = unsigned_quotient(block, wide)
             matrix = unsigned_quotient(strip, tall)
-            tiles = part(strip - matrix * tall, tall, site.dim(row_tiles))
+            number, count = strip - matrix * tall, site.dim(method.rows)
+            whole_tiles = part(number, tall, site.dim(row_tiles)).scaled(height, count)
+            # With one strip for each thread, equal strips matter more than whole tiles.
+            equal = (tall <= site.dim(threads)) & (count >= tall * _ROWS_PER_THREAD)
+            rows = Span(*map(equal.select, part(number, tall, count), whole_tiles))
             panels = part(block - strip * wide, wide, site.dim(method.panels))
-            rows = tiles.scaled(height, site.dim(method.rows))
             method.emit(site.at(gemm.batch, matrix), task, rows, panels)
 
     shares = grouped(ceil_div(smaller(batch * down * across, 16 * machine.threads), threads))
@@ -71,12 +98,18 @@ def schedule_blocks(method: Method, scratch: Scratch, machine: Machine) -> Sched
 
 
 def _balance(
-    batch: Value, down: Value, across: Value, row_tiles: Value, panels: Value, threads: Value
+    batch: Value,
+    down: Value,
+    across: Value,
+    row_tiles: Value,
+    rows: Value,
+    panels: Value,
+    threads: Value,
 ) -> tuple[Value, Value]:
     """How many blocks to cut the rows and the panels into, so that threads get equal shares.
 
-    Cutting the panels is preferred while there is one block of rows, as each thread then reads
-    only its own part of the weights.
+    A thread that keeps its rows from kernel to kernel finds them in its own cache. With few rows,
+    the panels are cut instead, and each thread reads only its own part of the weights.
     """
 
     def rounded(count: Value) -> Value:
@@ -84,6 +117,8 @@ def _balance(
 
     plenty = batch >= threads * 8
     even = (panels >= threads * 8) | rounded(panels).equals(panels)
-    by_panels = down.equals(1) & (even | (row_tiles < threads))
+    by_panels = (
+        down.equals(1) & (rows < threads * _ROWS_PER_THREAD) & (even | (row_tiles < threads))
+    )
     tall = (plenty | by_panels).select(down, rounded(down).at_most(row_tiles))
     return tall, (~plenty & by_panels).select(rounded(across).at_most(panels), across)

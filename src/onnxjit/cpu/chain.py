@@ -3,15 +3,18 @@
 The names are attention's. A feed-forward block is one head, with constant keys and values.
 """
 
+from onnxjit.cpu.attention import Attention
 from onnxjit.cpu.gemm import Direct
 from onnxjit.cpu.loops import RowStages, emit_store
 from onnxjit.cpu.schedule import Machine, Schedule, Scratch, Span, Task, part
 from onnxjit.cpu.site import Site, unsigned_quotient
 from onnxjit.ir import dims
 from onnxjit.ir.dims import ceil_div, grouped, larger, smaller
+from onnxjit.ir.dtypes import FLOAT32
 from onnxjit.kernels import scalar
 from onnxjit.kernels.program import Chain, Gemm, Store, extent
 from onnxjit.kernels.scalar import Apply, Fold, Packed, Product
+from onnxjit.kernels.softmax import find_softmax
 
 _ROWS = 24
 """A multiple of every tile's height."""
@@ -30,6 +33,12 @@ def _as_fold(gemm: Gemm) -> Store:
 def schedule_chain(kernel: Chain, machine: Machine) -> Schedule:
     scratch, gemms = Scratch(), (kernel.scores, kernel.mix)
     scores, mix = (Direct(gemm, machine.target, scratch, _ROWS, packs_all=True) for gemm in gemms)
+    softmax = find_softmax(kernel)
+    plain = all(x.tile.left == x.tile.right == FLOAT32 for x in (scores, mix))
+    plain &= scores.one_block and not kernel.scores.taps
+    attention = (
+        Attention(scores, mix, softmax, machine.target, scratch) if softmax and plain else None
+    )
     stages = RowStages(kernel.rows, scratch)
     heads, rows = extent(kernel.scores.batch), extent(kernel.scores.row)
     lengths = {
@@ -37,7 +46,10 @@ def schedule_chain(kernel: Chain, machine: Machine) -> Schedule:
         kernel.private[-1]: extent(kernel.mix.run),
     }
     row_bytes = {buffer: length * buffer.dtype.itemsize for buffer, length in lengths.items()}
-    private = {buffer: scratch.take(_ROWS * size) for buffer, size in row_bytes.items()}
+    private = {
+        buffer: scratch.take(size if attention else _ROWS * size)
+        for buffer, size in row_bytes.items()
+    }
     blocks = grouped(ceil_div(rows, _ROWS))
     threads = machine.tasks(scores.work + mix.work + stages.work, machine.threads)
     # Each cut of a head packs its keys and values again, so cut only to even out the threads.
@@ -74,15 +86,15 @@ def schedule_chain(kernel: Chain, machine: Machine) -> Schedule:
             stages.emit(inner, task, numbers)
             emit_store(inner, _as_fold(kernel.mix), (kernel.mix.column,))
 
+    tiled = attention.emit if attention else in_tiles
+
     def body(site: Site, task: Task) -> None:
         with site.f.loop(*task.share(site.dim(heads * cuts))) as piece:
             head = unsigned_quotient(piece, site.dim(cuts))
             cut = part(piece - head * site.dim(cuts), site.dim(cuts), site.dim(blocks))
             lines = cut.scaled(_ROWS, site.dim(rows))
             for packed in site.either(packs):
-                (in_tiles if packed else row_by_row)(
-                    site.at(kernel.scores.batch, head), task, lines
-                )
+                (tiled if packed else row_by_row)(site.at(kernel.scores.batch, head), task, lines)
 
     tasks = dims.choose(dims.below(1, threads), smaller(heads * cuts, 16 * machine.threads), 1)
     return Schedule(heads * rows * extent(kernel.mix.column), tasks, body, scratch.size)

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from onnxjit.ir import dims
-from onnxjit.ir.dims import Symbol
+from onnxjit.ir.dims import Dim, Symbol
 from onnxjit.kernels import program as k
 from onnxjit.kernels.scalar import Buffer
 from onnxjit.native.function import Function, Module
@@ -53,8 +53,10 @@ class Frame:
         events += [(time, True, buffer) for buffer, time in ends.items() if buffer in starts]
         capacities: dict[int, int] = {}
         free: list[int] = []
+        last_sizes: dict[int, Dim] = {}
         for _, is_end, buffer in sorted(events, key=lambda event: event[:2]):
-            size = dims.typical(buffer.size) * buffer.dtype.itemsize
+            exact = buffer.size * buffer.dtype.itemsize
+            size = dims.typical(exact)
             if buffer in kept:
                 continue
             if is_end:
@@ -64,12 +66,15 @@ class Frame:
             fitting = [
                 slot for slot in free[::-1][:32] if size <= capacities[slot] <= 16 * size + 4096
             ]
+            # After a buffer of the same size, each thread gets back the part that it had.
+            fitting.sort(key=lambda slot: last_sizes[slot] != exact)
             if fitting or free:
                 self._slots[buffer] = (
                     fitting[0] if fitting else max(free[-32:], key=capacities.__getitem__)
                 )
                 free.remove(self._slots[buffer])
             capacities[self.slot(buffer)] = max(size, capacities.get(self.slot(buffer), 0))
+            last_sizes[self.slot(buffer)] = exact
 
 
 def _lifetimes(steps: list[k.Step]) -> tuple[dict[Buffer, int], dict[Buffer, int]]:

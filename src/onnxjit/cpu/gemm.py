@@ -162,19 +162,18 @@ class Direct(Method):
                     block, panel_bytes, panels.length, taps.length, steps.length, following
                 )
                 for lines in rows.pieces(tile.rows):
-                    starts = self._point_at_rows(site, task, lines, taps, steps)
+                    starts = self.point_at_rows(site, task, lines, taps, steps)
                     sums = task.memory(site, self.sums)
                     if not self.one_block:
                         sums = sums.moved((lines.start - rows.start) * row_bytes)
-                    resume = taps.start | steps.start
-                    tiles.multiply(
-                        site.target, tile, starts, lines, rows, operand, sums, row_bytes, resume
-                    )
+                    streams = is_last.select(self.streams(site, lines.start, panels), 0)
+                    into = tiles.Sums(sums, row_bytes, taps.start | steps.start, streams)
+                    tiles.multiply(site.target, tile, starts, lines, rows, operand, into)
                     with f.when(is_last), f.loop(*lines) as row:
                         finished = sums.moved((row - lines.start) * row_bytes)
                         self.finish(site.at(self.gemm.row, row), finished, panels)
 
-    def _point_at_rows(self, site: Site, task: Task, rows: Span, taps: Span, steps: Span) -> Value:
+    def point_at_rows(self, site: Site, task: Task, rows: Span, taps: Span, steps: Span) -> Value:
         """Fills in a tile's table of pointers, first copying what cannot be read in place."""
         f, tile, gemm = site.f, self.tile, self.gemm
         kind, table = memory_kind(tile.left), task.memory(site, self.starts)

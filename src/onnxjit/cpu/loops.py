@@ -62,9 +62,7 @@ def emit_store(site: Site, store: k.Store, loops: k.Loops) -> None:
     fold = store.fold
     if fold and nests.folds_along_rows(store):
         for inner in site.nest(loops):
-            inner.store(
-                store.target, inner.value(store.value, {fold: _fold_along_row(inner, fold)})
-            )
+            inner.store(store.target, inner.value(store.value, {fold: fold_along_row(inner, fold)}))
     elif loops:
         for inner in site.nest(loops[:-1]):
             emit_run(inner, store, loops[-1])
@@ -72,7 +70,7 @@ def emit_store(site: Site, store: k.Store, loops: k.Loops) -> None:
         site.store(store.target, site.value(store.value))
 
 
-def _fold_along_row(site: Site, fold: Fold) -> Value:
+def fold_along_row(site: Site, fold: Fold) -> Value:
     *outer, loop = fold.loops
     size, lanes = extent(loop), widths(site.target, loop, fold.body)[-1]
     rounds = fold.combiner == "add" and is_float(fold.dtype)

@@ -127,7 +127,8 @@ class Shorts(Method):
                 with f.when(block.start.equals(panels.start)):
                     self._split_rows(site, task, lines, limits, left)
                 ahead = tiles.share_of_prefetching(tile, lines, rows, right)
-                f.run(name, lines.length, left, start, block.length, *ahead, sums, self.row_bytes)
+                into = sums, self.row_bytes, self.streams(site, lines.start, block)
+                f.run(name, lines.length, left, start, block.length, *ahead, *into)
                 with f.loop(*lines) as row:
                     finished = sums.moved((row - lines.start) * self.row_bytes)
                     self.finish(site.at(self.gemm.row, row), finished, block)
@@ -213,12 +214,12 @@ def _splitter(module: Module, plan: Plan) -> str:
     return name
 
 
-_PARAMETERS = (PTR, PTR, I64, PTR, I64, PTR, I64)
+_PARAMETERS = (PTR, PTR, I64, PTR, I64, PTR, I64, PTR)
 
 
 def _define(target: Target, plan: Plan, module: Module, name: str, rows: int) -> None:
     f = module.function(name, None, *_PARAMETERS, attributes="noinline")
-    start, right, panels, ahead, ahead_bytes, sums, row_bytes = f.parameters
+    start, right, panels, ahead, ahead_bytes, sums, row_bytes, streams = f.parameters
     tile, lanes, left = plan.tile, plan.tile.lanes, _Left(plan, start)
     cells = [(row, vector) for row in range(rows) for vector in range(tile.vectors)]
 
@@ -268,6 +269,7 @@ def _define(target: Target, plan: Plan, module: Module, name: str, rows: int) ->
         panel, corner = right.moved(number * plan.panel_bytes), sums.moved(number * tile.width, I32)
         places = {(r, v): corner.moved(row_bytes * r).moved(v * lanes, I32) for r, v in cells}
         fetch, column_sums = Variable(ahead.moved(number * plan.panel_bytes)), step_of(panel)
+        tiles.prefetch_streams(tile, streams, rows, number)
         for (row, vector), place in places.items():
             centre = f.load(left.centres.moved(row, I32), I32)
             f.store(column_sums[vector].bits_as(I32) * centre, place)

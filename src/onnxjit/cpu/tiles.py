@@ -107,18 +107,29 @@ class Right(NamedTuple):
     following: Value
 
 
-def multiply(
-    target: Target, tile: Tile, starts: Value, rows: Span, block: Span, right: Right, *sums: Number
-) -> None:
-    """Multiplies `rows`, one of the tiles of `block`, which share the prefetching among them.
+class Sums(NamedTuple):
+    """Where a tile's sums go. They are added to what is there if `resume`.
 
-    `sums` is the last three arguments that `_define` describes.
+    `streams` is null, or as `prefetch_streams` describes.
     """
+
+    start: Value
+    row_bytes: Number
+    resume: Number = 0
+    streams: Value | None = None
+
+
+def multiply(
+    target: Target, tile: Tile, starts: Value, rows: Span, block: Span, right: Right, sums: Sums
+) -> None:
+    """Multiplies `rows`, one of the tiles of `block`, which share the prefetching among them."""
     f = starts.function
     name = "_".join(["tile", tile.left.name, tile.right.name, tile.sums.name, str(tile.vectors)])
     define_for_each_height(f.module, name, tile, _PARAMETERS, partial(_define, target, tile))
     operands = starts, right.taps, right.steps, right.start, right.panel_bytes, right.panels
-    f.run(name, rows.length, *operands, *share_of_prefetching(tile, rows, block, right), *sums)
+    ahead = share_of_prefetching(tile, rows, block, right)
+    streams = f.constant(0, PTR) if sums.streams is None else sums.streams
+    f.run(name, rows.length, *operands, *ahead, *sums[:3], streams)
 
 
 def share_of_prefetching(tile: Tile, rows: Span, block: Span, right: Right) -> tuple[Value, Value]:
@@ -129,6 +140,23 @@ def share_of_prefetching(tile: Tile, rows: Span, block: Span, right: Right) -> t
     stride = (unsigned_quotient(taps * steps * tile.step_bytes, fetches * turns) + 1).at_most(64)
     turn = unsigned_quotient(rows.start - block.start, tile.rows)
     return right.following.moved(turn * (fetches * stride)), stride
+
+
+def prefetch_streams(tile: Tile, streams: Value, rows: int, panel: Value) -> None:
+    """Fetches what the epilogue will write and read for a panel, while that is being multiplied.
+
+    Each of the two `streams` is a pointer, the bytes between rows, and the bytes between panels.
+    """
+    f = streams.function
+    with f.when(streams.differs(0)):
+        for stream in range(2):
+            start = f.load(streams.moved(3 * stream, I64), PTR)
+            down, across = (f.load(streams.moved(3 * stream + i, I64), I64) for i in (1, 2))
+            start = start.moved(panel * across)
+            for _ in range(rows):
+                for line in range(0, tile.width * 4, 64):
+                    f.prefetch(start.moved(line), write=stream == 0)
+                start = start.moved(down)
 
 
 def define_for_each_height(
@@ -149,19 +177,19 @@ def define_for_each_height(
             f.ret()
 
 
-_PARAMETERS = (PTR, I64, I64, PTR, I64, I64, PTR, I64, PTR, I64, I64)
+_PARAMETERS = (PTR, I64, I64, PTR, I64, I64, PTR, I64, PTR, I64, I64, PTR)
 
 
 def _define(target: Target, tile: Tile, module: Module, name: str, rows: int) -> None:
     """Multiplies a few rows by each of `panels` panels, which lie `panel_bytes` apart.
 
     `starts` has a pointer for each tap and row, to `steps` groups of the left operand. Meanwhile,
-    memory from `ahead` on is fetched in strides of `ahead_bytes`, for each panel. The sums go to
-    `sums`, whose rows are `row_bytes` apart, and are added to what is there if `resume`.
+    memory from `ahead` on is fetched in strides of `ahead_bytes`, for each panel. The last
+    parameters are those of `Sums`.
     """
     f = module.function(name, None, *_PARAMETERS, attributes="noinline")
-    starts, taps, steps, right, panel_bytes, panels, ahead, ahead_bytes = f.parameters[:-3]
-    sums, row_bytes, resume = f.parameters[-3:]
+    starts, taps, steps, right, panel_bytes, panels, ahead, ahead_bytes = f.parameters[:-4]
+    sums, row_bytes, resume, streams = f.parameters[-4:]
     kind, lanes = register_kind(tile.sums), tile.lanes
     # A single row goes through two panels at once, since two streams get more out of memory.
     abreast = 2 if rows == 1 and 2 * tile.vectors <= _CHAINS else 1
@@ -193,6 +221,8 @@ def _define(target: Target, tile: Tile, module: Module, name: str, rows: int) ->
         totals = [
             {cell: Variable(f.constant(0, kind, lanes)) for cell in cells} for _ in range(chains)
         ]
+        for number in numbers:
+            prefetch_streams(tile, streams, rows, number)
         with f.when(resume.differs(0)):
             for cell in cells:
                 totals[0][cell].set(f.load(places[cell], kind, lanes))

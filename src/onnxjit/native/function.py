@@ -243,8 +243,9 @@ class Function:
     def _masked(verb: str, pointer: Value, kind: Kind, lanes: int) -> str:
         return f"llvm.masked.{verb}.{kind.mangled(lanes)}.{PTR.mangled(pointer.lanes)}"
 
-    def prefetch(self, pointer: Value, *, locality: int = 3) -> None:
-        self.run("llvm.prefetch.p0", pointer, *(self.constant(n, I32) for n in (0, locality, 1)))
+    def prefetch(self, pointer: Value, *, locality: int = 3, write: bool = False) -> None:
+        settings = (self.constant(n, I32) for n in (write, locality, 1))
+        self.run("llvm.prefetch.p0", pointer, *settings)
 
     def copy(self, target: Value, source: Value, count: Value) -> None:
         self.run("llvm.memcpy.p0.p0.i64", target, source, count, self.constant(0, BIT))

@@ -173,9 +173,8 @@ class Winograd(Method):
                 sums = task.memory(site, self.sums).moved(
                     top * self.patch_sums_bytes + product * self.sums_bytes
                 )
-                tiles.multiply(
-                    site.target, tile, table, lines, rows, operand, sums, self.patch_sums_bytes, 0
-                )
+                into = tiles.Sums(sums, self.patch_sums_bytes)
+                tiles.multiply(site.target, tile, table, lines, rows, operand, into)
 
     def _recombine(self, site: Site, task: Task, sums: Value, panels: Span) -> None:
         f, results = site.f, task.memory(site, self.results)

@@ -6,14 +6,16 @@ from onnxjit.errors import ModelError
 from onnxjit.ir import dims
 from onnxjit.ir import primitives as p
 from onnxjit.ir.dims import Dim
-from onnxjit.ir.dtypes import BOOL, INT64, OBJECT, DType, is_float, is_narrow, widened
+from onnxjit.ir.dtypes import BOOL, INT32, INT64, OBJECT, DType, is_float, is_narrow, widened
 from onnxjit.ir.elementwise import align, cast, equal, is_nan, where
 from onnxjit.ir.graph import Tensor
 from onnxjit.ir.trace import emit, require
 from onnxjit.ir.views import (
+    expand,
     move_axis,
     positions,
     replaced,
+    reshape,
     squeeze,
     unsqueeze,
     with_shape,
@@ -41,8 +43,26 @@ def reduce(combiner: p.Combiner, x: Tensor, axes: Axes = None, *, keep: bool = T
     chosen = _axes(x, axes)
     if long := tuple(axis for axis in chosen if x.shape[axis] != 1):
         shape = tuple(1 if axis in long else size for axis, size in enumerate(x.shape))
-        x = emit(p.Reduce(combiner, long), [x], x.dtype, shape)
+        if combiner == "add" and (one := _uniform_integer(x)) is not None:
+            x = expand(one * dims.product(x.shape[axis] for axis in long), shape)
+        else:
+            x = emit(p.Reduce(combiner, long), [x], x.dtype, shape)
     return x if keep else squeeze(x, *chosen)
+
+
+def _uniform_integer(x: Tensor) -> Tensor | None:
+    """The scalar that `x` repeats, if it is a constant. A mask of ones then sums to a size."""
+    while x.dtype in (INT32, INT64):
+        match x.node.primitive:
+            case p.Constant(array) if array.size == 1:
+                return reshape(x, ())
+            case p.Reshape() | p.Reindex(valid=1):
+                x = x.node.inputs[0]
+            case p.Map("cast") if (one := _uniform_integer(x.node.inputs[0])) is not None:
+                return cast(one, x.dtype)
+            case _:
+                break
+    return None
 
 
 def mean(x: Tensor, axes: Axes = None, *, keep: bool = True) -> Tensor:

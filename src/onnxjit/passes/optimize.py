@@ -7,6 +7,7 @@ from onnxjit.ir.graph import Graph
 from onnxjit.passes import algebra, quantised
 from onnxjit.passes.fold import ConstantFolder
 from onnxjit.passes.halves import HalfWidener
+from onnxjit.passes.picks import PickedOnly
 from onnxjit.passes.rewrite import Rule, rewrite
 
 RULES: tuple[Rule, ...] = (
@@ -27,4 +28,5 @@ def optimize(graph: Graph, *, algebraic: bool, activations: DType = UINT8) -> No
     if algebraic:
         rewrite(graph, [HalfWidener()])
         rewrite(graph, [*RULES, partial(quantised.match_signedness, activations)])
+        rewrite(graph, [PickedOnly(graph)])
         rewrite(graph, [ConstantFolder()])

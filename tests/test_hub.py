@@ -11,6 +11,7 @@ from urllib.parse import unquote
 
 import onnx
 import pytest
+from decoders import is_greedy, save
 from harness import assert_same, normal, parse
 from huggingface_hub import constants
 from typer.testing import CliRunner
@@ -172,3 +173,16 @@ def test_the_commands_take_an_address(hub):
     assert answer("run", "--set", "x=[[1, 0, 0]]")["outputs"]["y"]["first"] == W[0].tolist()
     assert answer("check", "--vs", "onnxruntime")["agrees"]
     assert answer("bench", "--vs", "onnxruntime", "--seconds", "0")["speedup"] > 0
+
+
+@pytest.mark.parametrize("address", [URI, "hf://owner/repo"])
+def test_a_language_model_brings_its_tokenizer_and_settings(hub, address, tmp_path, monkeypatch):
+    files = {path.name: path.read_bytes() for path in save(tmp_path / "decoder").iterdir()}
+    files["onnx/model.onnx"] = files.pop("model.onnx")
+    hub.commits[hub.main] = files
+    for offline in (False, True):
+        monkeypatch.setattr(constants, "HF_HUB_OFFLINE", offline)
+        model = onnxjit.LanguageModel(address, optimize="none")
+        stream = model.generate([{"role": "user", "content": "Hi"}], max_tokens=3)
+        assert is_greedy(stream.prompt_ids, [token.id for token in stream])
+        assert (stream.prompt_ids[:8], model.context_length) == (list(b"<user>Hi"), 700)

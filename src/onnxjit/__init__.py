@@ -38,6 +38,7 @@ if TYPE_CHECKING:
     from onnxjit.api.compat.session import InferenceSession, ModelMetadata, NodeArg
     from onnxjit.api.compat.values import OrtValue
     from onnxjit.api.session import Session, load
+    from onnxjit.generation.model import LanguageModel, generate
     from onnxjit.ops.custom import host_op
     from onnxjit.ops.registry import op
     from onnxjit.redirected import capi
@@ -51,6 +52,7 @@ __all__ = [
     "IOBinding",
     "InferenceSession",
     "InputError",
+    "LanguageModel",
     "ModelError",
     "ModelMetadata",
     "ModelWarning",
@@ -68,6 +70,7 @@ __all__ = [
     "capi",
     "disable_telemetry_events",
     "enable_telemetry_events",
+    "generate",
     "get_all_providers",
     "get_available_providers",
     "get_device",
@@ -89,6 +92,7 @@ _HOMES = {
     "GraphOptimizationLevel": "api.compat.options",
     "IOBinding": "api.compat.binding",
     "InferenceSession": "api.compat.session",
+    "LanguageModel": "generation.model",
     "ModelMetadata": "api.compat.session",
     "NodeArg": "api.compat.session",
     "OrtValue": "api.compat.values",
@@ -97,6 +101,7 @@ _HOMES = {
     "SessionOptions": "api.compat.options",
     "disable_telemetry_events": "api.compat.environment",
     "enable_telemetry_events": "api.compat.environment",
+    "generate": "generation.model",
     "get_all_providers": "api.compat.environment",
     "get_available_providers": "api.compat.environment",
     "get_device": "api.compat.environment",

@@ -5,7 +5,7 @@ from typing import Annotated
 import typer
 
 from onnxjit import __version__
-from onnxjit.cli import bench, cache, check, demo, execute, graph, info, profile, run
+from onnxjit.cli import bench, cache, check, demo, execute, generate, graph, info, profile, run
 from onnxjit.cli.terminal import without_tracebacks
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
@@ -31,6 +31,7 @@ for _command in (
     demo.demo,
     info.info,
     run.run,
+    generate.generate,
     bench.bench,
     check.check,
     profile.profile,

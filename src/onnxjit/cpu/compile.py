@@ -31,7 +31,7 @@ def compile_program(program: k.Program, machine: Machine) -> Image:
 
     image = Image(threads=machine.threads)
     frame = Frame(image)
-    frame.share_slots(steps, [buffer for buffer, _ in program.outputs])
+    frame.share_slots(steps, [*program.inputs.values(), *(x for x, _ in program.outputs)])
     for symbol in sorted(given, key=str):
         frame.symbol(symbol)
 

@@ -15,7 +15,7 @@ from onnxjit.kernels.program import Program
 from onnxjit.kernels.scalar import Buffer
 from onnxjit.native.function import Module
 from onnxjit.native.target import Target
-from onnxjit.native.values import BIT, I32, I64, PTR, Kind, Value
+from onnxjit.native.values import BIT, I32, I64, PTR, Kind, Number, Value
 from onnxjit.runtime import image as layout
 from onnxjit.runtime.executable import NEW_ARRAY, SET_BASE
 from onnxjit.runtime.service import stored_as
@@ -31,6 +31,12 @@ _SMALLEST_LEASE = 64 << 10
 
 def _field(thing: Value, offset: int, kind: Kind = PTR) -> Value:
     return thing.function.load(thing.moved(offset), kind)
+
+
+def _lend(frame: Value, slot: Number, data: Value) -> None:
+    """Points a slot at an array's memory, which no kernel that writes there may replace."""
+    frame.function.store(data, word(frame, slot))
+    frame.function.store(frame.function.constant(2**62), word(frame, slot + 1))
 
 
 class Entry:
@@ -89,7 +95,7 @@ class Entry:
         )
         typed = _field(array, _DTYPE).equals(dtype) & _field(array, _RANK, I32).to(I64).equals(rank)
         fail_if(~(dense & typed))
-        f.store(_field(array, _DATA), word(frame, slot))
+        _lend(frame, slot, _field(array, _DATA))
         f.ret(rank.equals(0).select(frame, _field(array, _SHAPE)))
 
     def _define_inputs(self) -> str:
@@ -179,8 +185,7 @@ class Entry:
         fail_if(~f.call(checks, BIT, frame))
         for position, (buffer, shape) in enumerate(self.program.outputs):
             if buffer in self.early:
-                f.store(make(position, buffer, shape), word(frame, self.layout.slot(buffer)))
-                f.store(f.constant(2**62), word(frame, self.layout.slot(buffer) + 1))
+                _lend(frame, self.layout.slot(buffer), make(position, buffer, shape))
         thread = f.call("PyEval_SaveThread", PTR)
         succeeded = f.call(steps, BIT, frame)
         f.run("PyEval_RestoreThread", thread)

@@ -92,6 +92,11 @@ class Evaluator:
                 return call_host(
                     primitive, inputs, [y.type for y in node.outputs], self.sizes, node.origin
                 )
+            case p.Extend(axis):
+                room, new = (np.moveaxis(x, axis, 0) for x in inputs)
+                stop = dims.evaluate(node.outputs[0].shape[axis], self.sizes)
+                room[stop - len(new) : stop] = new
+                return [np.moveaxis(room[:stop], 0, axis)]
             case p.If(condition, branches, symbols):
                 results = self.graph(branches[not dims.evaluate(condition, self.sizes)], [])
                 for output, result in zip(node.outputs, results, strict=True):

@@ -260,6 +260,17 @@ class Host(Effect):
 
 
 @dataclass(frozen=True)
+class Extend(Effect):
+    """A `Concat` in place. The first operand is an input that has room to spare along `axis`.
+
+    The result is as much of it as the result's shape says, once the second operand has been
+    written to the end of that part. Nothing else may read the elements that are written.
+    """
+
+    axis: int
+
+
+@dataclass(frozen=True)
 class If(Effect):
     """Runs one of two graphs. The operands are the outer tensors that they read.
 

@@ -31,6 +31,7 @@ class _Uses:
         self.readers = Counter(buffer for step in steps for buffer in set(step.reads()))
         self.readers.update(buffer for buffer, _ in program.outputs)
         self.writers = Counter(buffer for step in steps for buffer in step.writes())
+        self.writers.update(program.inputs.values())
 
     def private_to(self, *steps: k.Step) -> tuple[Buffer, ...]:
         """What these steps write and read, and no others do."""

@@ -156,6 +156,12 @@ class _Lowering:
             case p.Host():
                 inputs = [self.values.dense(x) for x in node.inputs]
                 self.add(k.CallHost(node, inputs, [self.place(y) for y in node.outputs]))
+            case p.Extend(axis):
+                (room, new), (whole,) = node.inputs, node.outputs
+                storage = self.values.storage[whole] = self.values.storage[room]
+                self.values.write_part(
+                    new, storage, axis, whole.shape[axis] - new.shape[axis], node
+                )
             case p.If():
                 self.branch(node, effect)
             case p.Loop():

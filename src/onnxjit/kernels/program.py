@@ -1,7 +1,8 @@
 """A program: kernels, which are plain data, and the steps that order and connect them.
 
 Every buffer is written once, by one kernel or in disjoint parts by several, apart from those that
-`Scatter` updates and those that `Move` and `Append` fill.
+`Scatter` updates and those that `Move` and `Append` fill. A kernel that writes to an input adds
+to what is there.
 """
 
 from __future__ import annotations

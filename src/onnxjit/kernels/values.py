@@ -226,11 +226,14 @@ class Values:
         storage = Storage.dense(Buffer(x.dtype, x.shape), x.shape, order)
         start: Dim = 0
         for part in parts:
-            loops, index = nests.new_loops("i", part.shape)
-            target = storage.load((*index[:axis], start + index[axis], *index[axis + 1 :]))
-            self.launch(nests.tidy(Store(loops, target, self.at(part, index))), x.node.origin)
+            self.write_part(part, storage, axis, start, x.node)
             start += part.shape[axis]
         return storage
+
+    def write_part(self, part: Tensor, whole: Storage, axis: int, start: Dim, node: Node) -> None:
+        loops, index = nests.new_loops("i", part.shape)
+        target = whole.load((*index[:axis], start + index[axis], *index[axis + 1 :]))
+        self.launch(nests.tidy(Store(loops, target, self.at(part, index))), node.origin)
 
     def write(
         self,

@@ -71,3 +71,24 @@ def download(uri: str) -> HubFile:
         raise ModelError(problem, fix) from error
     commit = path.parents[name.count("/")].name
     return HubFile(replace(address, revision=commit), path)
+
+
+def download_if_there(uri: str) -> Path | None:
+    """None if the repository has no such file. Offline, that is what the Hub said last time."""
+    try:
+        return download(uri).path
+    except ModelError as error:
+        from huggingface_hub import _CACHED_NO_EXIST, errors, parse_hf_uri, try_to_load_from_cache
+
+        # A mirror gives just the status, and not what it is that is missing.
+        status = getattr(getattr(_first_cause(error), "response", None), "status_code", None)
+        wider = errors.RepositoryNotFoundError | errors.RevisionNotFoundError
+        at = parse_hf_uri(uri)
+        known = try_to_load_from_cache(at.id, at.path_in_repo, None, at.revision, at.type)
+        if known is _CACHED_NO_EXIST or (status == 404 and not isinstance(error.__cause__, wider)):
+            return None
+        raise
+
+
+def _first_cause(error: BaseException) -> BaseException:
+    return _first_cause(error.__cause__) if error.__cause__ else error

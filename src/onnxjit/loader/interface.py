@@ -2,12 +2,12 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
 from onnxjit.errors import ModelError
-from onnxjit.ir.dtypes import Array
+from onnxjit.ir.dtypes import Array, DType
 from onnxjit.loader.model import Metadata, ValueInfo
 
 Forms = tuple[str | int, ...]
@@ -34,6 +34,35 @@ class Interface:
     """Whether any node takes its meaning from a function body in ONNX's specification."""
 
 
+Role = Literal["tokens", "mask", "positions", "zeros", "last only", "has past"]
+"""What a decoder's input is for."""
+
+PAST = "the tokens so far"
+"""A feed without elements. Its first size says how much of each growing state is filled."""
+
+
+@dataclass(frozen=True)
+class State:
+    """What a decoder gives as `present` and takes back as `past`. `shape` is its first one.
+
+    If it grows along an `axis`, the feed is an array with room to spare there.
+    """
+
+    past: str
+    present: str
+    dtype: DType
+    shape: tuple[int, ...]
+    axis: int | None
+
+
+@dataclass(frozen=True)
+class Decoding:
+    """A step of a decoder on one sequence. Without `states`, the tokens are all that there are."""
+
+    roles: tuple[tuple[str, Role], ...]
+    states: tuple[State, ...]
+
+
 @dataclass(frozen=True)
 class Variant:
     outputs: tuple[str, ...]
@@ -45,6 +74,7 @@ class Variant:
     tied: bool = True
     """Whether dimensions of one name have one size."""
     refuted: frozenset[str] = frozenset()
+    decoding: Decoding | None = None
 
 
 @dataclass(eq=False)

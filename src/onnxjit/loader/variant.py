@@ -13,6 +13,7 @@ from onnxjit.ir import control, trace
 from onnxjit.ir.dims import Dim, Symbol
 from onnxjit.ir.dtypes import OBJECT
 from onnxjit.ir.graph import Graph, Tensor
+from onnxjit.loader.decoding import trace_step
 from onnxjit.loader.interface import Axis, Forms, NeedsFeeds, Variant, element_type, is_binding
 from onnxjit.loader.interpret import Scope
 from onnxjit.loader.model import Model
@@ -28,9 +29,12 @@ class Traced:
 def trace_variant(model: Model, variant: Variant, warned: set[str], threads: int = 1) -> Traced:
     with trace.tracing(trace.Trace(variant.refuted, threads, warned=warned)) as graph:
         axes: dict[Symbol, set[Axis]] = {}
-        inputs = dict(_inputs(model, variant, axes))
+        inputs = {} if variant.decoding else dict(_inputs(model, variant, axes))
         try:
-            outputs = Scope(model, model.opsets).run(model.graph, inputs, variant.outputs)
+            if variant.decoding:
+                outputs = trace_step(model, variant.decoding, variant.outputs)
+            else:
+                outputs = Scope(model, model.opsets).run(model.graph, inputs, variant.outputs)
         except trace.NeedsValue as needs:
             needed = frozenset(axis for symbol in needs.symbols for axis in axes.get(symbol, ()))
             fed = frozenset(needs.inputs & set(inputs))

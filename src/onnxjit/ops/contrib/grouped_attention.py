@@ -1,7 +1,7 @@
 """GroupQueryAttention: attention over a cache that each batch entry fills to its own length."""
 
 from onnxjit.errors import ModelError
-from onnxjit.ir import dims
+from onnxjit.ir import dims, symbolic
 from onnxjit.ir.dims import Dim
 from onnxjit.ir.dtypes import INT64
 from onnxjit.ir.elementwise import cast, maximum, minimum, where
@@ -9,7 +9,7 @@ from onnxjit.ir.graph import Tensor
 from onnxjit.ir.indexing import gather, holds, to_dim
 from onnxjit.ir.trace import constant, decide, require
 from onnxjit.ir.views import narrow, pad, positions, replaced, reshape, split, squeeze, with_shape
-from onnxjit.ops.attention.core import attend, band, merge_heads, split_heads
+from onnxjit.ops.attention.core import attend, band, extend, merge_heads, split_heads
 from onnxjit.ops.attention.rotary import angles_at, rotate
 from onnxjit.ops.contrib import MICROSOFT
 from onnxjit.ops.contrib.attention import refuse
@@ -30,6 +30,9 @@ def _write(past: Tensor | None, new: Tensor, kept: Tensor, size: Dim) -> Tensor:
     if past is None:
         return fresh
     past = with_shape(past, replaced(new.shape, 2, past.shape[2]), "the cache")
+    counts, room = symbolic.elements(kept), past.shape[2]
+    if counts is not None and set(counts.flat) == {room} and size == room + new.shape[2]:
+        return extend(past, new)
     return where(rows < kept, pad(past, [(0, size - past.shape[2]), (0, 0)]), fresh)
 
 

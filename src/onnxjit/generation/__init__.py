@@ -1,0 +1,1 @@
+"""Streams tokens from decoder models."""

@@ -10,7 +10,7 @@ from onnxjit.cpu.tiles import Tile
 from onnxjit.ir import dims
 from onnxjit.ir.dims import Dim, ceil_div, grouped, smaller
 from onnxjit.kernels import scalar
-from onnxjit.kernels.program import Gemm, extent
+from onnxjit.kernels.program import Gemm, extent, trips
 from onnxjit.kernels.scalar import Buffer, Load, Product
 from onnxjit.native.values import I64, PTR, Value
 
@@ -19,6 +19,8 @@ _MULTIPLIES_PER_OPERATION = 3
 
 _ROWS_PER_THREAD = 32
 """With so many, reading all the weights costs a thread less than fetching other threads' rows."""
+
+_SMALL_OPERAND = 12_000
 
 
 class Method(ABC):
@@ -67,7 +69,9 @@ class Method(ABC):
         store = gemm.epilogue.mapped(lambda x: product if isinstance(x, Product) else x)
         columns = panels.scaled(width, site.dim(extent(gemm.column)))
         site = site.using({row: sums.moved(-columns.start, memory_kind(gemm.dtype))})
-        emit_run(site, store, gemm.column, columns, aligned=width)
+        emit_run(
+            site, store, gemm.column, columns, aligned=64 if panels.start.number == 0 else width
+        )
 
 
 def schedule_blocks(method: Method, scratch: Scratch, machine: Machine) -> Schedule:
@@ -77,9 +81,13 @@ def schedule_blocks(method: Method, scratch: Scratch, machine: Machine) -> Sched
     down = grouped(ceil_div(row_tiles, method.tallest // height))
     across = grouped(ceil_div(method.panels, method.widest))
 
+    # Cutting a small right operand gains nothing, and loops over known columns are quicker.
+    weights = trips((*gemm.taps, gemm.run, gemm.column))
+    narrow = across == 1 and dims.at_most(weights, _SMALL_OPERAND) == 1
+
     def body(site: Site, task: Task) -> None:
         sizes = batch, down, across, row_tiles, method.rows, method.panels, threads
-        tall, wide = _balance(*map(site.dim, sizes))
+        tall, wide = _balance(*map(site.dim, sizes), may_cut_panels=not narrow)
         with site.f.loop(*task.share(site.dim(batch) * tall * wide)) as block:
             strip = unsigned_quotient(block, wide)
             matrix = unsigned_quotient(strip, tall)
@@ -88,7 +96,9 @@ def schedule_blocks(method: Method, scratch: Scratch, machine: Machine) -> Sched
             # With one strip for each thread, equal strips matter more than whole tiles.
             equal = (tall <= site.dim(threads)) & (count >= tall * _ROWS_PER_THREAD)
             rows = Span(*map(equal.select, part(number, tall, count), whole_tiles))
-            panels = part(block - strip * wide, wide, site.dim(method.panels))
+            panels = Span.up_to(site.dim(method.panels))
+            if not narrow:
+                panels = part(block - strip * wide, wide, panels.stop)
             method.emit(site.at(gemm.batch, matrix), task, rows, panels)
 
     shares = grouped(ceil_div(smaller(batch * down * across, 16 * machine.threads), threads))
@@ -105,6 +115,8 @@ def _balance(
     rows: Value,
     panels: Value,
     threads: Value,
+    *,
+    may_cut_panels: bool,
 ) -> tuple[Value, Value]:
     """How many blocks to cut the rows and the panels into, so that threads get equal shares.
 
@@ -116,6 +128,8 @@ def _balance(
         return unsigned_quotient(count + threads - 1, threads) * threads
 
     plenty = batch >= threads * 8
+    if not may_cut_panels:
+        return plenty.select(down, rounded(down).at_most(row_tiles)), down.like(1)
     even = (panels >= threads * 8) | rounded(panels).equals(panels)
     by_panels = (
         down.equals(1) & (rows < threads * _ROWS_PER_THREAD) & (even | (row_tiles < threads))

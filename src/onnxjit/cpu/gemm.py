@@ -4,16 +4,19 @@ A block of the right operand stays in the second-level cache while tiles of rows
 the next block is prefetched meanwhile. The left operand is read where it lies.
 """
 
+from collections.abc import Iterator
+from contextlib import nullcontext
+
 from onnxjit.cpu import tiles
 from onnxjit.cpu.arithmetic import memory_kind
 from onnxjit.cpu.blocks import Method
 from onnxjit.cpu.loops import emit_run
 from onnxjit.cpu.schedule import Scratch, Span, Task
-from onnxjit.cpu.site import Site
+from onnxjit.cpu.site import Site, unsigned_quotient
 from onnxjit.cpu.tiles import Tile
 from onnxjit.cpu.transposes import SIDE, crossing_loads, emit_crossed
 from onnxjit.ir import dims
-from onnxjit.ir.dims import Dim, ceil_div, grouped, larger, smaller
+from onnxjit.ir.dims import Dim, Symbol, ceil_div, grouped, larger, smaller
 from onnxjit.ir.dtypes import DType, widened
 from onnxjit.kernels import scalar
 from onnxjit.kernels.program import Gemm, Store, extent, trips
@@ -60,6 +63,24 @@ def copy_run(
     store = Store((), Load(dtype, copy, gemm.run), scalar.cast(gemm.left, dtype))
     site = site.using({copy: into.moved(-run.start, memory_kind(dtype))})
     emit_run(site, store, gemm.run, run, aligned=aligned)
+
+
+def _each_row_and_tap(
+    site: Site, gemm: Gemm, rows: Span, taps: Span
+) -> Iterator[tuple[Site, Value, Value]]:
+    """Loops over both. Rows on one line of an image share the divisions that find that line."""
+    f = site.f
+    calls = (call for dim in scalar.all_dims(gemm.left) for call in dims.calls_in(dim))
+    divisors = [x.args[1] for x in calls if x.function == "div" and x.args[0] is gemm.row]
+    length = min(divisors, key=dims.typical, default=extent(gemm.row))
+    line, pixel = Symbol("line"), dims.index("pixel", length)
+    size = site.dim(length)
+    first, last = (unsigned_quotient(row, size) for row in (rows.start, rows.stop - 1))
+    with f.loop(first, last + 1) if divisors else nullcontext(f.constant(0)) as number:
+        start, inner = number * size, site.at(line, number).at(gemm.row, line * length + pixel)
+        pixels = (rows.start - start).at_least(0), (rows.stop - start).at_most(size)
+        with f.loop(*taps) as tap, f.loop(*pixels) as x:
+            yield inner.at_position(gemm.taps, tap).at(pixel, x), start + x, tap
 
 
 def _evenly(total: Dim, most: Dim) -> Dim:
@@ -178,8 +199,7 @@ class Direct(Method):
         f, tile, gemm = site.f, self.tile, self.gemm
         kind, table = memory_kind(tile.left), task.memory(site, self.starts)
         run = steps.scaled(tile.group, site.dim(extent(gemm.run)))
-        with f.loop(*rows) as row, f.loop(*taps) as tap:
-            inner = site.at(gemm.row, row).at_position(gemm.taps, tap)
+        for inner, row, tap in _each_row_and_tap(site, gemm, rows, taps):
             entry = (tap - taps.start) * tile.rows + (row - rows.start)
             if self.in_place:
                 start = address(inner.at(gemm.run, 0), gemm.left, extent(gemm.run)).moved(

@@ -12,6 +12,7 @@ import onnxjit
 from onnxjit.cpu import dots, nibbles, shorts
 from onnxjit.cpu.winograd import method as winograd
 from onnxjit.cpu.winograd.matrices import Transform
+from onnxjit.ir.dtypes import INT8, UINT8
 from onnxjit.kernels import program as k
 from onnxjit.native.target import host_target
 
@@ -55,7 +56,7 @@ def test_winograd_is_for_unit_strides_and_many_channels(weights, attributes, use
 
 @pytest.mark.parametrize(
     ("depth", "columns", "used"),
-    [(200, 50, True), (63, 50, False), (70, 50, False), (200, 40, False)],
+    [(200, 100, True), (63, 100, False), (70, 100, False), (200, 90, False)],
 )
 def test_bytes_are_summed_in_16_bits_where_testing_the_rows_pays(depth, columns, used):
     b = RNG.integers(-128, 128, (depth, columns), np.int8)
@@ -71,13 +72,33 @@ def test_bytes_are_summed_in_16_bits_where_testing_the_rows_pays(depth, columns,
 @pytest.mark.parametrize("weight", [-128, 32, 127])
 def test_sums_of_bytes_stay_exact_on_both_sides_of_each_limit(weight):
     """Deviations in line with the weights meet the bound on norms. One pair can saturate."""
-    b = np.full((128, 48), weight, np.int8)
+    b = np.full((128, 96), weight, np.int8)
     session = onnxjit.load(parse("g (uint8[n, 128] a) => (y) { y = MatMulInteger(a, b) }", b=b))
     for centre, code in itertools.product((0, 128, 255), range(256)):
         for places in (slice(64, None), slice(70, 72), slice(71, 72)):
             a = np.full((1, 128), centre, np.uint8)
             a[:, places] = code
             assert_same(session(a), a.astype(np.int32) @ b)
+
+
+@pytest.mark.parametrize(
+    ("weights", "used"),
+    [((20, 18, 3, 3), True), ((16, 1830, 3, 3), False), ((20, 18, 3, 5), False)],
+)
+def test_winograd_on_bytes_is_exact_and_never_overflows(weights, used):
+    w = RNG.choice([-128, 127], weights).astype(np.int8)
+    w[:2] = -128
+    x = RNG.choice([0, 255], (2, weights[1], 7, 8)).astype(np.uint8)
+    x[0] = 255
+    inputs = {"x": x, "w": w, "zero": np.uint8(200)}
+    model, _ = one_node("ConvInteger", inputs, constant=["w", "zero"], pads=[1] * 4)
+    found = levels(model)
+    exact = dots.byte_instruction(host_target(), UINT8, INT8) is None
+    exact &= dots.fastest_bytes(host_target()) == UINT8
+    assert isinstance(layouts(found)[0], winograd.Plan) == (used and exact)
+    padded = np.pad(x.astype(np.int32) - 200, [(0, 0), (0, 0), (1, 1), (1, 1)])
+    windows = np.lib.stride_tricks.sliding_window_view(padded, weights[2:], (2, 3))
+    assert_same(found.session(x), np.einsum("nchwij,fcij->nfhw", windows, w))
 
 
 def four_bit_product(depth, columns, block, *, zero_points, accuracy_level=4):

@@ -17,7 +17,7 @@ from onnxjit.cpu.tiles import Tile
 from onnxjit.cpu.transposes import SIDE, crossing_loads, emit_crossed
 from onnxjit.ir import dims
 from onnxjit.ir.dims import Dim, Symbol, ceil_div, grouped, larger, smaller
-from onnxjit.ir.dtypes import DType, widened
+from onnxjit.ir.dtypes import UINT8, DType, widened
 from onnxjit.kernels import scalar
 from onnxjit.kernels.program import Gemm, Store, extent, trips
 from onnxjit.kernels.scalar import Buffer, Choose, Literal, Load, Packed, Scalar
@@ -39,18 +39,20 @@ def tile_for(gemm: Gemm, target: Target) -> Tile:
 
 
 def is_in_memory(left: Scalar, run: Dim) -> bool:
-    """Whether each run of `left` is a stretch of memory, or of zeros."""
+    """Whether each run of `left` is a stretch of memory, or of padding."""
     if isinstance(left, Choose):
-        zero = isinstance(left.if_false, Literal) and left.if_false.value == 0
-        return zero and isinstance(run, int) and isinstance(left.if_true, Load)
+        fill = left.if_false
+        plain = isinstance(fill, Literal) and (fill.value == 0 or fill.dtype == UINT8)
+        return plain and isinstance(run, int) and isinstance(left.if_true, Load)
     return isinstance(left, Load) and not left.lookups
 
 
 def address(site: Site, left: Scalar, run: Dim) -> Value:
     """Where `left` is, for one that `is_in_memory`."""
     if isinstance(left, Choose):
-        zeros = site.f.table([0] * (dims.typical(run) * left.dtype.itemsize), U8)
-        return site.condition(left.condition).select(address(site, left.if_true, run), zeros)
+        assert isinstance(left.if_false, Literal)
+        fill = site.f.table([left.if_false.value] * (dims.typical(run) * left.dtype.itemsize), U8)
+        return site.condition(left.condition).select(address(site, left.if_true, run), fill)
     assert isinstance(left, Load)
     return site.pointer(left.buffer).moved(site.dim(left.offset), memory_kind(left.dtype))
 

@@ -34,7 +34,7 @@ _BIAS = 128
 _LARGEST_PAIR = 127
 """Two deviations whose sizes add up to no more are bytes, and their products cannot saturate."""
 
-_FEWEST_COLUMNS = 48
+_FEWEST_COLUMNS = 96
 """Fewer do not repay testing the rows."""
 
 _ENTRY_BYTES = 8
@@ -66,7 +66,7 @@ def plan_for(gemm: Gemm, target: Target) -> Plan | None:
     if (gemm.left.dtype, gemm.right.dtype, gemm.dtype) != (UINT8, INT8, INT32) or gemm.scales:
         return None
     pieces = -(-depth // _PIECE)
-    mostly_padding = 3 * depth < 2 * pieces * _PIECE or depth < _PIECE
+    mostly_padding = 4 * depth < 3 * pieces * _PIECE or depth < _PIECE
     if not dots.has_only_short_sums(target) or mostly_padding:
         return None
     tile = Tile(UINT8, UINT8, INT32, 4, target.lanes(), 6, target.registers // 8, _STEPS)

@@ -101,9 +101,8 @@ class Weights:
             reading = k.Store((), gemm.epilogue.target, right)
             return replace(gemm, right=self._store(reading, gemm.column).value)
         tile = tile_for(gemm, self._machine.target)
-        fast: winograd.Plan | shorts.Plan | None = (
-            winograd.plan_for(gemm, tile) if self._machine.finite else None
-        )
+        fast: winograd.Plan | shorts.Plan | None
+        fast = winograd.plan_for(gemm, tile, finite=self._machine.finite)
         tile = self._halved(gemm) or tile
         if alone:
             fast = fast or shorts.plan_for(gemm, self._machine.target)

@@ -1,12 +1,13 @@
 """Convolution with fewer multiplications, in patches that stay in the cache from start to end.
 
 An infinity or a NaN would spread over its whole patch, so the kernel watches for them, and the
-model then falls back to a variant that convolves directly.
+model then falls back to a variant that convolves directly. Bytes take the smallest transform,
+which is exact in 16-bit integers.
 """
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -20,7 +21,7 @@ from onnxjit.cpu.winograd.matrices import Transform, cheapest
 from onnxjit.cpu.winograd.transforms import recombiner, spreader
 from onnxjit.ir import dims
 from onnxjit.ir.dims import Dim, ceil_div, grouped
-from onnxjit.ir.dtypes import FLOAT32, Array
+from onnxjit.ir.dtypes import FLOAT32, INT8, INT16, INT32, UINT8, Array
 from onnxjit.kernels import scalar
 from onnxjit.kernels.program import Gemm, extent, trips
 from onnxjit.kernels.scalar import Packed
@@ -43,15 +44,21 @@ class Plan:
         matrix: Array = np.ones((1, 1))
         for transform in self.transforms:
             matrix = np.kron(matrix, transform.matrices()[1])
+        if self.tile.sums == INT32:
+            # Each axis has halves among its factors. Floats hold these small integers exactly.
+            matrix *= 2 ** len(self.transforms)
         flat = weights.reshape(len(weights), matrix.shape[1], -1)
         return np.asarray(matrix.astype(FLOAT32) @ flat).reshape(
             len(weights), -1, *weights.shape[-2:]
         )
 
 
-def plan_for(gemm: Gemm, tile: Tile) -> Plan | None:
+def plan_for(gemm: Gemm, tile: Tile, *, finite: bool) -> Plan | None:
+    """`tile` is the one that a direct convolution would have."""
     window = gemm.window
-    if window is None or (gemm.left.dtype, gemm.dtype) != (FLOAT32, FLOAT32):
+    floats = finite and (gemm.left.dtype, gemm.dtype) == (FLOAT32, FLOAT32)
+    widened_bytes = (gemm.left.dtype, tile.left, tile.right) == (UINT8, INT16, INT8)
+    if window is None or not (floats or widened_bytes):
         return None
     channels, filters = window.channels, extent(gemm.column)
     contiguous = dims.exact_quotient(extent(gemm.run), channels) is not None
@@ -59,6 +66,10 @@ def plan_for(gemm: Gemm, tile: Tile) -> Plan | None:
         return None
     if min(channels, filters) < _FEWEST_CHANNELS:
         return None
+    if widened_bytes:
+        fits = 4 * 9 * channels * 255 * 128 < 2**31 and channels % 2 == 0
+        square = [axis.taps for axis in window.axes] == [3, 3]
+        return Plan(replace(tile, right=INT16), (Transform(2, 3),) * 2) if fits and square else None
     # Sizes that vary are judged for a small image or a short signal, where the choice matters most.
     lengths = [window.stops[axis.stop] for axis in window.axes]
     modest = dict.fromkeys(dims.symbols_in(lengths), 2048 if len(lengths) == 1 else 384)
@@ -69,8 +80,6 @@ def plan_for(gemm: Gemm, tile: Tile) -> Plan | None:
 
 class Winograd(Method):
     """Its rows are patches. On a dilated axis, a patch's results lie `dilation` apart."""
-
-    needs_finite = True
 
     def __init__(self, gemm: Gemm, plan: Plan, target: Target, scratch: Scratch) -> None:
         assert gemm.window is not None
@@ -83,15 +92,16 @@ class Winograd(Method):
         self.patch = tuple(dims.index(f"p{i}", count) for i, count in enumerate(counts))
         tile, channels = plan.tile, window.channels
         super().__init__(gemm, tile, trips(self.patch), self.products * channels)
-        self.widest = self.panels
-        self.slice_bytes = channels * tile.step_bytes
+        self.widest, self.needs_finite = self.panels, tile.sums == FLOAT32
+        self.steps, self.pixel_bytes = channels // tile.group, channels * tile.left.itemsize
+        self.slice_bytes = self.steps * tile.step_bytes
         # Weights that stay in the cache need no tall block to repay reading them.
         weights = self.products * self.slice_bytes * dims.typical(self.panels)
         self.tallest = 24 if weights < 2 * target.cache_bytes else 48
         self.block_panels = min(max(_WIDEST_BLOCK // tile.width, 1), dims.typical(self.panels))
         self.sums_bytes = self.block_panels * tile.width * 4
         # The odd line keeps a tile's rows out of each other's cache sets.
-        self.spread_bytes = -(-self.products * channels * 4 // 128) * 128 + 64
+        self.spread_bytes = -(-self.products * self.pixel_bytes // 128) * 128 + 64
         self.patch_sums_bytes = self.products * self.sums_bytes + 64
         self.spread = scratch.take(self.tallest * self.spread_bytes)
         self.sums = scratch.take(self.tallest * self.patch_sums_bytes)
@@ -148,10 +158,10 @@ class Winograd(Method):
                 read = read.at(stop, nearest).at(tap, reach)
             entry = table.moved(inner.dim(dims.flatten(offsets, map(extent, offsets))), PTR)
             f.store(real.select(address(read, left, window.channels), zeros), entry)
-        f.run(spreader(f.module, self.transforms, site.target, window.channels), table, into)
+        f.run(spreader(f.module, self.transforms, self.tile, window.channels), table, into)
 
     def _multiply(self, site: Site, task: Task, rows: Span, panels: Span) -> None:
-        f, tile, channels = site.f, self.tile, self.window.channels
+        f, tile = site.f, self.tile
         assert isinstance(self.gemm.right, Packed)
         panel_bytes = f.constant(self.products * self.slice_bytes)
         right = address(site, self.gemm.right, 0).moved(panels.start * panel_bytes)
@@ -162,11 +172,11 @@ class Winograd(Method):
             following = is_last.select(
                 right.moved(panels.length * panel_bytes), block.moved(self.slice_bytes)
             )
-            operand = tiles.Right(block, panel_bytes, panels.length, 1, channels, following)
+            operand = tiles.Right(block, panel_bytes, panels.length, 1, self.steps, following)
             for lines in rows.pieces(tile.rows):
                 top = lines.start - rows.start
                 first = task.memory(site, self.spread).moved(
-                    top * self.spread_bytes + product * (channels * 4)
+                    top * self.spread_bytes + product * self.pixel_bytes
                 )
                 for line in range(tile.rows):
                     f.store(first.moved(line * self.spread_bytes), table.moved(line, PTR))
@@ -178,7 +188,7 @@ class Winograd(Method):
 
     def _recombine(self, site: Site, task: Task, sums: Value, panels: Span) -> None:
         f, results = site.f, task.memory(site, self.results)
-        recombine = recombiner(f.module, self.transforms, site.target, self.sums_bytes)
+        recombine = recombiner(f.module, self.transforms, self.tile, self.sums_bytes)
         with f.when(f.call(recombine, BIT, sums, results, panels.length * self.tile.width)):
             task.report_not_finite()
         offsets = tuple(dims.index(f"o{i}", t.outputs) for i, t in enumerate(self.transforms))

@@ -6,51 +6,55 @@ from typing import Any
 
 import numpy as np
 
+from onnxjit.cpu.arithmetic import register_kind
+from onnxjit.cpu.tiles import Tile
 from onnxjit.cpu.winograd.matrices import Transform
 from onnxjit.ir.dtypes import Array
 from onnxjit.native.function import Module, Variable
-from onnxjit.native.target import Target
-from onnxjit.native.values import BIT, F32, I64, PTR, Value, multiply_add
+from onnxjit.native.values import BIT, F32, I64, PTR, U8, Value, multiply_add
 
 
-def _name(verb: str, transforms: Sequence[Transform], size: int) -> str:
-    return "_".join([verb, *(f"{t.outputs}x{t.taps}" for t in transforms), str(size)])
+def _name(verb: str, transforms: Sequence[Transform], tile: Tile, size: int) -> str:
+    shapes = (f"{t.outputs}x{t.taps}" for t in transforms)
+    return "_".join([verb, tile.sums.name, *shapes, str(size)])
 
 
-def spreader(module: Module, transforms: Sequence[Transform], target: Target, channels: int) -> str:
+def spreader(module: Module, transforms: Sequence[Transform], tile: Tile, channels: int) -> str:
     """`spread(pointers, into)` transforms a patch, given a pointer to each pixel's channels."""
-    name = _name("spread", transforms, channels)
+    name = _name("spread", transforms, tile, channels)
     if name not in module.functions:
         f = module.function(name, None, PTR, PTR, attributes="noinline")
         pointers, into = f.parameters
-        lanes, count = target.lanes(), math.prod(t.size for t in transforms)
+        kind, count = register_kind(tile.left), math.prod(t.size for t in transforms)
+        source, lanes = F32 if kind.floating else U8, min(tile.lanes * tile.group, 16)
         with f.loop(0, channels, lanes) as start:
             # The last vector overlaps the one before, rather than being partial.
             channel = start.at_most(channels - lanes)
-            pixels = (f.load(pointers.moved(i, PTR), PTR) for i in range(count))
-            values = [f.load(pixel.moved(channel, F32), F32, lanes) for pixel in pixels]
-            for i, value in enumerate(
-                _along_each_axis(values, [t.matrices()[0] for t in transforms])
-            ):
-                f.store(value, into.moved(channel, F32).moved(i * channels, F32))
+            pixels = (
+                f.load(pointers.moved(i, PTR), PTR).moved(channel, source) for i in range(count)
+            )
+            values = [f.load(pixel, source, lanes).to(kind) for pixel in pixels]
+            spread = _along_each_axis(values, [t.matrices()[0] for t in transforms])
+            for i, value in enumerate(spread):
+                f.store(value, into.moved(channel, kind).moved(i * channels, kind))
     return name
 
 
-def recombiner(module: Module, transforms: Sequence[Transform], target: Target, apart: int) -> str:
+def recombiner(module: Module, transforms: Sequence[Transform], tile: Tile, apart: int) -> str:
     """`recombine(sums, into, columns)` makes a patch's results, and tells if any is not finite."""
-    name = _name("recombine", transforms, apart)
+    name = _name("recombine", transforms, tile, apart)
     if name not in module.functions:
         f = module.function(name, BIT, PTR, PTR, I64, attributes="noinline")
         sums, into, columns = f.parameters
-        lanes, count = target.lanes(), math.prod(t.size for t in transforms)
-        poison = Variable(f.constant(0, F32, lanes))
+        kind, lanes = register_kind(tile.sums), tile.lanes
+        count, poison = math.prod(t.size for t in transforms), Variable(f.constant(0, kind, lanes))
         with f.loop(0, columns, lanes) as column:
-            values = [
-                f.load(sums.moved(column, F32).moved(i * apart), F32, lanes) for i in range(count)
-            ]
+            places = (sums.moved(column, kind).moved(i * apart) for i in range(count))
+            values = [f.load(place, kind, lanes) for place in places]
             results = _along_each_axis(values, [t.matrices()[2] for t in transforms])
             for i, value in enumerate(results):
-                f.store(value, into.moved(column, F32).moved(i * apart))
+                unscaled = value if kind.floating else value >> len(transforms)
+                f.store(unscaled, into.moved(column, kind).moved(i * apart))
             poison.set(multiply_add(sum(results[1:], results[0]), 0, poison.get()))
         f.ret(poison.get().differs(0).anywhere())
     return name

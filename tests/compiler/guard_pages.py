@@ -66,7 +66,7 @@ class Guards:
         whole, (offset,) = self._blocks([array.nbytes], [array])
         return np.ndarray(array.shape, array.dtype, whole.data, offset)
 
-    def pack_together(self, arrays):
+    def pack_together(self, arrays, *_):
         whole, offsets = self._blocks([x.nbytes for x in arrays.values()], arrays.values())
         return whole, dict(zip(arrays, offsets))
 

@@ -18,7 +18,7 @@ from graph_steps import grow
 from guard_pages import guarded
 
 import onnxjit
-from onnxjit.cpu import schedule
+from onnxjit.cpu import polling, schedule
 
 
 def generate(seed):
@@ -72,6 +72,8 @@ class Setting:
     threads: int
     least_work: int
     guarded_end: bool | None
+    cut_finely: bool
+    """Whether kernels are cut into many tasks, as very large ones are."""
 
     @staticmethod
     def of(seed):
@@ -82,6 +84,7 @@ class Setting:
             pick([1, 1, 2, 3, 5]),
             pick([schedule._LEAST_WORK, 40, 40]),
             pick([None, True, True, True, False]),
+            pick([False, False, True]),
         )
 
 
@@ -119,6 +122,8 @@ def _run(model, feed_sets, setting):
     with ExitStack() as stack:
         stack.enter_context(mock.patch.dict(os.environ, ONNXJIT_ISA=setting.isa))
         stack.enter_context(mock.patch.object(schedule, "_LEAST_WORK", setting.least_work))
+        if setting.cut_finely:
+            stack.enter_context(mock.patch.multiple(polling, WATCHED_WORK=500, _TASK_WORK=9000))
         if setting.guarded_end is not None:
             guards = stack.enter_context(guarded(at_end=setting.guarded_end))
             feed_sets = list(map(guards.feeds, feed_sets))

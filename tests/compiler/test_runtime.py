@@ -104,6 +104,26 @@ def test_ctrl_c_stops_an_endless_loop_of_short_or_long_trips():
     assert printed == ["-1.0"] * 2
 
 
+@POSIX
+def test_ctrl_c_stops_one_kernel_that_would_take_an_hour():
+    printed = in_a_process('''
+        import os, signal, threading
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+        model = parse("""g (float[n, 1] a, float[m] b) => (y) {
+            d = Sub(a, b) t = Tanh(d) y = ReduceSum(t, last)
+        }""", last=[1])
+        for threads in (1, 2):
+            session, small = onnxjit.load(model, threads=threads), (whole(9, 1), whole(40))
+            before, large = session(*small), np.ones((20_000_000, 1), np.float32)
+            threading.Timer(0.2, os.kill, [os.getpid(), signal.SIGINT]).start()
+            try:
+                session(large, large[:200_000, 0])
+            except KeyboardInterrupt:
+                print((session(*small) == before).all())
+    ''')
+    assert printed == ["True"] * 2
+
+
 @pytest.mark.parametrize("optimize", ["none", "basic", "all"])
 def test_outputs_share_memory_with_nothing_and_inputs_are_never_written(optimize):
     model = parse(

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from onnxjit.cpu.frame import Frame, ask, byte_count, fail_if, reserve, word
 from onnxjit.cpu.launch import Launchers
+from onnxjit.cpu.polling import poll
 from onnxjit.cpu.site import Site
 from onnxjit.ir import primitives as p
 from onnxjit.ir.dims import Symbol
@@ -16,8 +17,8 @@ from onnxjit.native.values import BIT, I64, PTR, U8, Value
 from onnxjit.runtime import image as layout
 from onnxjit.runtime.image import Failure, HostCall, Place
 
-_TICKS_PER_POLL = 1 << 26
-"""A loop lets Python handle Ctrl-C this often: 20 ms on a 3 GHz clock, and 3 s on one of 24 MHz."""
+_TICKS_PER_POLL = 1 << 21
+"""How often a loop polls: each millisecond on a 2 GHz clock, and each 90 on one of 24 MHz."""
 
 _LONGEST_FUNCTION = 64
 """In steps. LLVM's time grows faster than the length of a function."""
@@ -113,7 +114,7 @@ class Driver:
                     self._steps(reader, body)
                     reader.assign(trip, site.dim(trip) + 1)
                     with f.when(clock(f, self.target) - polled.get() > _TICKS_PER_POLL):
-                        ask(frame, layout.POLL)
+                        fail_if(~poll(frame))
                         polled.set(clock(f, self.target))
 
     def _know(self, symbols: frozenset[Symbol]) -> None:

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from onnxjit.cpu import loops, nibbles, shorts
+from onnxjit.cpu import loops, nibbles, polling, shorts
 from onnxjit.cpu.blocks import Method, schedule_blocks
 from onnxjit.cpu.chain import schedule_chain
 from onnxjit.cpu.frame import Frame, ask, byte_count, reserve, word
@@ -20,7 +20,7 @@ from onnxjit.cpu.transposes import (
 from onnxjit.cpu.trees import schedule_descend
 from onnxjit.cpu.winograd import method as winograd
 from onnxjit.ir import dims
-from onnxjit.ir.dims import Symbol
+from onnxjit.ir.dims import Dim, Symbol
 from onnxjit.ir.primitives import FINITE, Guard
 from onnxjit.kernels import program as k
 from onnxjit.kernels.rebase import rebased
@@ -31,7 +31,6 @@ from onnxjit.native.jit import clock
 from onnxjit.native.values import BIT, I64, PTR, Kind, Value
 from onnxjit.runtime import image as layout
 from onnxjit.runtime.image import LaunchInfo
-from onnxjit.runtime.workers import SHARE
 
 
 def _method(gemm: k.Gemm, machine: Machine, scratch: Scratch) -> Method:
@@ -132,9 +131,10 @@ class Launchers:
             name = self._names[key] = f"{type(step.kernel).__name__.lower()}{len(self._names)}"
             plan, written = schedule(kernel, self._machine), set(step.writes()) - set(private)
             operands: list[Buffer | Symbol] = [*buffers, *sizes]
+            work, filled = polling.work(kernel, plan), [x for x in buffers if x in written]
             with self._module.unit():
-                self._define_kernel(name, plan, operands)
-                self._define_launch(name, plan, operands, [x for x in buffers if x in written])
+                self._define_kernel(name, plan, work, operands)
+                self._define_launch(name, plan, work, operands, filled)
         f, name, launches = frame.function, self._names[key], self._frame.image.launches
         traffic = dims.total(x.size * x.dtype.itemsize for x in buffers if x not in private)
         launches.append(LaunchInfo(name, step.origins, k.operations(step.kernel), traffic))
@@ -144,17 +144,24 @@ class Launchers:
         launcher = f.address_of(f"launch_{name}")
         return f.call("launch", BIT, frame, words, launcher, len(launches) - 1)
 
-    def _define_kernel(self, name: str, plan: Schedule, operands: list[Buffer | Symbol]) -> None:
+    def _define_kernel(
+        self, name: str, plan: Schedule, work: Dim, operands: list[Buffer | Symbol]
+    ) -> None:
         f = self._module.function(name, None, PTR, PTR, I64, I64, I64, attributes="noinline")
         frame, words, index, count, thread = f.parameters
         site = Site(f, self._machine.target, _Arguments(operands, frame, words))
         scratch = f.load(word(frame, layout.SCRATCH), PTR).moved(thread * site.dim(plan.scratch))
-        if plan.tasks == 1:
+        if plan.tasks == 1 and dims.below(work, polling.WATCHED_WORK) == 1:
             index, count = f.constant(0), f.constant(1)
         plan.body(site, Task(index, count, scratch, word(frame, layout.NOT_FINITE)))
 
     def _define_launch(
-        self, name: str, plan: Schedule, operands: list[Buffer | Symbol], written: list[Buffer]
+        self,
+        name: str,
+        plan: Schedule,
+        work: Dim,
+        operands: list[Buffer | Symbol],
+        written: list[Buffer],
     ) -> None:
         f = self._module.function(f"launch_{name}", BIT, PTR, PTR, attributes="noinline")
         frame, words = f.parameters
@@ -170,12 +177,7 @@ class Launchers:
                     layout.SCRATCH,
                     byte_count(f, [site.dim(plan.scratch)], self._machine.threads),
                 )
-            for shared in site.either(dims.below(1, plan.tasks)):
-                if shared:
-                    pool = f.load(word(frame, layout.POOL), PTR)
-                    f.run(SHARE, pool, f.address_of(name), frame, words, site.dim(plan.tasks))
-                else:
-                    f.run(name, frame, words, 0, 1, 0)
+            polling.start(site, frame, f.address_of(name), words, plan.tasks, work)
         if plan.needs_finite:
             alarm = word(frame, layout.NOT_FINITE)
             with f.when(f.load(alarm, I64).differs(0)):

@@ -4,6 +4,17 @@ import threading
 from weakref import WeakKeyDictionary
 
 from onnxjit.errors import RunError
+from onnxjit.runtime.cores import usable_memory
+
+
+def require_memory(size: int) -> None:
+    """The system would grant more than it has, and kill the process when the pages were used."""
+    if size > usable_memory():
+        raise RunError(
+            f"the run needs at least {size / 1e9:,.1f} GB of memory, "
+            f"but this process may have {usable_memory() / 1e9:,.1f} GB.",
+            "feed a smaller batch or a shorter input.",
+        )
 
 
 class Budget:
@@ -21,6 +32,7 @@ class Budget:
         """Raises if `owner` may not hold `more` bytes than it does."""
         with self._lock:
             wanted = self.used + more
+            require_memory(wanted)
             if self.limit is not None and wanted > self.limit:
                 raise RunError(
                     f"the run needs at least {wanted:,} bytes of arena, "

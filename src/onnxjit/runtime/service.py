@@ -10,7 +10,7 @@ from onnxjit.ir.dims import Symbol
 from onnxjit.ir.dtypes import INT64, OBJECT, Array, DType
 from onnxjit.ir.evaluate import call_host, concrete
 from onnxjit.runtime import image as layout
-from onnxjit.runtime.budget import Budget
+from onnxjit.runtime.budget import Budget, require_memory
 from onnxjit.runtime.handles import Handles
 from onnxjit.runtime.image import HostCall, Image, Place
 from onnxjit.runtime.memory import ALIGNMENT, allocate
@@ -75,6 +75,7 @@ class Service:
         self.budget.release(self)
 
     def _renew(self, lease: int, size: int) -> None:
+        require_memory(self.budget.used + size)
         # NumPy would point a view's base past an array, and so not count as using it.
         block = allocate(size + size // 8)
         self.leases[lease] = holder = block.data

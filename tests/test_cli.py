@@ -107,6 +107,17 @@ def test_info_describes_the_model():
     assert "float32[n, 32]" in cli("info dense.onnx").stdout
 
 
+def test_info_shows_what_runs_where():
+    text = "g (float[] x) => (y) { [negate] h = Neg(x) [distinct] y = Unique(h) }"
+    onnx.save(parse(text), "m.onnx")
+    placed = answer("info m.onnx --placement -i x.npy")["placement"]
+    assert placed["compiled"] == ["Node 'negate' (Neg)"]
+    assert placed["host"] == ["Node 'distinct' (Unique)"]
+    assert "2 nodes in 1 kernel" in cli("info dense.onnx --placement").stdout
+    assert "give inputs" in cli("info m.onnx --placement", 1).stderr
+    assert "add --placement" in cli("info m.onnx -i x.npy", 1).stderr
+
+
 def test_info_lists_what_is_unsupported():
     text = "g (float[1] x) => (float[1] y) { y = acme.Frob(x) }"
     onnx.save(parse(text, domains={"acme": 2}), "m.onnx")

@@ -175,3 +175,87 @@ def test_terminate_ends_an_endless_loop():
     threading.Timer(0.1, setattr, (options, "terminate", True)).start()
     with pytest.raises(onnxjit.RunError, match="terminate"):
         session.run(None, {"x": [1, 2], "going": True}, options)
+
+
+TWO = parse("g (float[n, m] x) => (y, z) { h = Neg(x) y = Add(h, h) z = Transpose(x) }")
+
+
+@pytest.mark.parametrize("optimize", ["none", "all"])
+@pytest.mark.parametrize("wrap", [np.asarray, OnlyDLPack, memoryview])
+@pytest.mark.parametrize("size", [3, 300])
+def test_an_output_goes_into_the_callers_buffer(optimize, wrap, size):
+    session, x = onnxjit.load(TWO, optimize=optimize), normal(size, 100)
+    for scale in (1, 2):
+        room = np.full((size + 2, 100), 7, np.float32)
+        results = session.run({"x": scale * x}, out={"y": wrap(room[1:-1])})
+        assert np.shares_memory(results["y"], room)
+        assert_same(room[1:-1], -2 * scale * x)
+        assert_same(results["z"], scale * x.T)
+        assert (room[[0, -1]] == 7).all()
+    assert not np.shares_memory(session.run({"x": 3 * x})["y"], room)
+    assert_same(room[1:-1], -4 * x)
+
+
+def test_a_buffer_may_be_strided_or_an_input_or_hold_an_intermediate_value():
+    session, x = onnxjit.load(TWO), normal(200, 200)
+    strided, inner, both = np.empty_like(x).T, np.empty_like(x), x.copy()
+    session.run({"x": x}, out={"y": strided})
+    session.run({"x": x}, ["h"], out={"h": inner})
+    results = session.run({"x": both}, out={"z": both})
+    assert_same([strided, inner, both, results["y"]], [-2 * x, -x, x.T, -2 * x])
+
+
+@pytest.mark.parametrize(
+    ("out", "text"),
+    [
+        ({"y": np.zeros((2, 3), np.float32)}, r"is float32\[2, 3\], but .* is float32\[3, 2\]"),
+        ({"y": np.zeros(6, np.float32)}, r"is float32\[6\]"),
+        ({"y": np.zeros((3, 2), np.int32)}, "is int32"),
+        ({"y": [[0.0] * 2] * 3}, "does not share its memory"),
+        ({"y": bytes(24)}, "read-only"),
+        ({"h": np.zeros((3, 2), np.float32)}, "not among this run's outputs"),
+        ([np.zeros((3, 2), np.float32)], "out is a list"),
+    ],
+)
+def test_a_buffer_that_does_not_fit_is_refused_and_left_alone(out, text):
+    with pytest.raises(onnxjit.InputError, match=text):
+        onnxjit.load(TWO).run({"x": normal(3, 2)}, out=out)
+    if isinstance(out, dict) and isinstance(out.get("y"), np.ndarray):
+        assert not out["y"].any()
+
+
+def test_repeated_runs_skip_the_checks_in_python_and_still_refuse_bad_feeds(monkeypatch):
+    session, x = onnxjit.InferenceSession(TWO), normal(3, 2)
+    session.run(["h", "y"], {"x": x})
+    with monkeypatch.context() as patched:
+        patched.setattr("onnxjit.api.variants.Variants.run", None)
+        assert_same(session.run(["h", "y"], {"x": x}), [-x, -2 * x])
+        assert_same(session.run(["z"], {"x": x}, onnxjit.RunOptions()), [x.T])
+        assert_same(session.run(["z", "y"], {"x": x.tolist()}), [x.T, -2 * x])
+    assert_same(session.run(["y", "h"], {"x": x}), [-2 * x, -x])
+    with pytest.raises(onnxjit.InputError, match="rank"):
+        session.run(["y", "h"], {"x": x[0]}, onnxjit.RunOptions())
+
+
+MIXED = parse("""g (float[n] x) => (y) {
+    [negate] a = Neg(x) [distinct] b = Unique(a) [unused] c = Abs(b) [raise] y = Exp(b)
+}""")
+
+
+def test_the_placement_says_what_runs_where():
+    placement = onnxjit.load(MIXED).placement()
+    assert placement.compiled == ("Node 'negate' (Neg)", "Node 'raise' (Exp)")
+    assert placement.host == ("Node 'distinct' (Unique)",)
+    assert placement.device == "cpu"
+    assert f"2 nodes in {placement.kernels} kernels\nhost      1 node\n" in str(placement)
+    interpreted = onnxjit.load(MIXED, optimize="none").placement()
+    assert interpreted.compiled == ()
+    assert set(interpreted.host) >= {*placement.compiled, *placement.host}
+
+
+def test_a_placement_may_need_feeds():
+    session = onnxjit.load(parse("g (float[] x) => (y) { [negate] y = Neg(x) }"))
+    with pytest.raises(onnxjit.InputError, match="depends on its feeds"):
+        session.placement()
+    assert session.placement({"x": [1, 2]}).compiled == ("Node 'negate' (Neg)",)
+    assert session.placement().host == ()

@@ -12,11 +12,20 @@ from onnxjit.ir.dtypes import OBJECT, Array, DType, box, is_float, is_integer, i
 from onnxjit.loader.interface import Interface, element_type, is_binding
 from onnxjit.loader.model import ValueInfo
 
+_FIX_TYPE = "convert it yourself, as with x.astype(np.{}), if that is what you mean."
+
 
 def prepare(model: Interface, feeds: Mapping[str, Any]) -> dict[str, Array]:
     """Dense arrays of the declared types, in the model's order. Sequences and maps are boxed."""
     if not isinstance(feeds, Mapping):
         raise InputError(f"the feeds are a {type(feeds).__name__}.", "pass a dict by input name.")
+    fed = [(info, feeds.get(info.name)) for info in model.inputs]
+    if len(fed) != len(feeds) or any(value is None for _, value in fed):
+        _check_names(model, feeds)
+    return {info.name: _convert(info.content, value) for info, value in fed if value is not None}
+
+
+def _check_names(model: Interface, feeds: Mapping[str, Any]) -> None:
     declared = {info.name: info for info in model.inputs}
     required = [info.name for info in model.inputs if is_required(model, info)]
     for name in feeds:
@@ -25,8 +34,6 @@ def prepare(model: Interface, feeds: Mapping[str, Any]) -> dict[str, Array]:
     if missing := [name for name in required if feeds.get(name) is None]:
         wanted = ", ".join(f"{name!r} as {describe(declared[name])}" for name in missing)
         raise InputError(f"required inputs are missing: {missing}.", f"feed {wanted}.")
-    fed = (info for info in model.inputs if feeds.get(info.name) is not None)
-    return {info.name: _convert(info.content, feeds[info.name]) for info in fed}
 
 
 def is_required(model: Interface, info: ValueInfo) -> bool:
@@ -63,37 +70,36 @@ def _convert(info: ValueInfo, value: Any) -> Array:
 def _typed(name: str, value: Any, dtype: DType) -> Array:
     try:
         # NumPy's own string types would turn numbers into text, and drop trailing NULs.
-        array = np.asarray(value, OBJECT) if dtype == OBJECT else _view(value)
+        array = np.asarray(value, OBJECT) if dtype == OBJECT else view(value)
     except (BufferError, RuntimeError, TypeError, ValueError) as error:
         problem = f"input {name!r} is not an array ({error})."
         raise InputError(problem, "feed an array, or lists of equal lengths.") from error
     if dtype == OBJECT:
         return _strings(name, array)
     if array.dtype != dtype and array.size:
-        fix = f"convert it yourself, as with x.astype(np.{dtype.name}), if that is what you mean."
         whole = is_integer(array.dtype)
         numeric = (is_float(dtype) and (whole or is_float(array.dtype))) or (
             is_integer(dtype) and whole
         )
         if not numeric:
-            raise InputError(
-                f"input {name!r} is {array.dtype.name}, but the model takes {dtype.name}.", fix
-            )
+            problem = f"input {name!r} is {array.dtype.name}, but the model takes {dtype.name}."
+            raise InputError(problem, _FIX_TYPE.format(dtype.name))
         if is_integer(dtype):
             limits = _integer_limits(dtype)
             low, high = int(array.min()), int(array.max())
             if low < limits.min or high > limits.max:
                 spread = f"values from {low} to {high}, which do not fit {dtype.name}"
-                raise InputError(f"input {name!r} has {spread}.", fix)
+                raise InputError(f"input {name!r} has {spread}.", _FIX_TYPE.format(dtype.name))
     # Generated code knows a type by the identity of its object, which the view makes sure of.
-    return np.require(array, dtype, ["C", "A", "E"]).view(dtype)
+    array = np.asarray(array, dtype, order="C").view(dtype)
+    return array if array.flags.aligned else array.copy()
 
 
-def _view(value: Any) -> Array:
+def view(value: Any, copy: bool | None = None) -> Array:
     """Shares the memory of any array, buffer or DLPack object."""
     if hasattr(value, "__dlpack__") and not hasattr(value, "__array__"):
         return np.from_dlpack(value)
-    return np.asarray(memoryview(value) if type(value) is bytes else value)
+    return np.asarray(memoryview(value) if type(value) is bytes else value, copy=copy)
 
 
 def _integer_limits(dtype: DType) -> Any:
@@ -120,19 +126,22 @@ def _strings(name: str, array: Array) -> Array:
 def _shaped(info: ValueInfo, array: Array) -> Array:
     if info.shape is None:
         return array
-    fixed = [size for size in info.shape if isinstance(size, int)]
-    if array.ndim == 1 and len(fixed) == len(info.shape) and array.size == math.prod(fixed):
-        return array.reshape(fixed)
-    subject = f"input {info.name!r} has shape {list(array.shape)}"
-    fix = f"feed {describe(info)}."
+    if array.ndim == 1:
+        fixed = [size for size in info.shape if isinstance(size, int)]
+        if len(fixed) == len(info.shape) and array.size == math.prod(fixed):
+            return array.reshape(fixed)
+
+    def wrong(how: str, hint: str = "") -> InputError:
+        problem = f"input {info.name!r} has shape {list(array.shape)}{how}."
+        return InputError(problem, f"feed {describe(info)}.{hint}")
+
     if array.ndim != len(info.shape):
-        if array.ndim == len(info.shape) - 1:
-            fix += " If the batch axis is what it lacks, x[None] adds one."
-        problem = f"{subject} of rank {array.ndim}, but the model takes rank {len(info.shape)}."
-        raise InputError(problem, fix)
+        hint = " If the batch axis is what it lacks, x[None] adds one."
+        how = f" of rank {array.ndim}, but the model takes rank {len(info.shape)}"
+        raise wrong(how, hint * (array.ndim == len(info.shape) - 1))
     for axis, (size, actual) in enumerate(zip(info.shape, array.shape)):
-        if isinstance(size, int) and size != actual:
-            raise InputError(f"{subject}, but static dim {axis} must be {size}, not {actual}.", fix)
+        if size != actual and isinstance(size, int):
+            raise wrong(f", but static dim {axis} must be {size}, not {actual}")
     return array
 
 

@@ -1,6 +1,6 @@
 """Takes a tensor graph through the levels of the compiler, to something that runs."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 
 import numpy as np
 
@@ -12,7 +12,7 @@ from onnxjit.cpu.schedule import Machine
 from onnxjit.ir import evaluate
 from onnxjit.ir.dtypes import Array
 from onnxjit.ir.graph import Graph
-from onnxjit.ir.primitives import FINITE, Parameter
+from onnxjit.ir.primitives import FINITE, Parameter, subgraphs
 from onnxjit.kernels.fusion import fuse
 from onnxjit.kernels.lower import lower
 from onnxjit.kernels.program import Program
@@ -37,6 +37,14 @@ class Interpreted:
         results = evaluate.run(self._graph, [feeds[name] for name in self._names])
         with evaluate.within_memory("the outputs"):
             return [np.array(result, order="C") for result in results]
+
+    def origins(self) -> Iterator[str]:
+        """The ONNX node that each primitive comes from."""
+        graphs = [self._graph]
+        for graph in graphs:
+            for node in graph.nodes:
+                graphs += subgraphs(node.primitive)
+                yield node.origin
 
 
 def to_kernels(graph: Graph, *, fused: bool) -> Program:

@@ -3,11 +3,13 @@
 import os
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple, get_args
 
 from onnxjit.api.builder import Builder
 from onnxjit.api.feeds import describe, is_required, named_sizes, prepare, suggest
+from onnxjit.api.outputs import filled, writable
 from onnxjit.api.runner import Optimize, Options, Runner
 from onnxjit.api.variants import Compiled, Variants
 from onnxjit.errors import InputError, OptionError, RunError, SequenceError
@@ -23,6 +25,7 @@ from onnxjit.runtime.executable import Executable
 from onnxjit.runtime.stop import Stop
 
 if TYPE_CHECKING:
+    from onnxjit.api.placement import Placement
     from onnxjit.api.profile import Profile
     from onnxjit.api.shapes import InputShapes
 
@@ -76,6 +79,12 @@ def _choose(name: str, value: object, choices: Sequence[object]) -> None:
 
 def _shapes(arrays: Mapping[str, Array]) -> dict[str, tuple[int, ...]]:
     return {name: array.shape for name, array in arrays.items()}
+
+
+def _picked(
+    results: list[Any], computed: tuple[str, ...], outputs: Sequence[str] | None
+) -> list[Any]:
+    return results if outputs is None else [results[computed.index(name)] for name in outputs]
 
 
 class Memory(NamedTuple):
@@ -141,6 +150,7 @@ class Session:
         self._variants = Variants(builder.build, self._fixed, self._budget)
         self._positions = {name: i for i, name in enumerate(self._output_names)}
         self._direct: Compiled | None = None
+        self._direct_for_others: Compiled | None = None
         self._last_run: Runner | dict[str, tuple[int, ...]] = {}
         self._compile_ahead()
 
@@ -159,13 +169,31 @@ class Session:
                 self._prefer(self._variants.get(Variant(self._output_names, ranks, sizes=sizes)))
 
     def _prefer(self, compiled: Compiled) -> None:
+        """Later runs offer their feeds to this variant first, and so skip the checks in Python."""
         if compiled.is_direct and compiled.variant.outputs == self._output_names:
             self._direct = compiled
+        elif compiled.is_direct:
+            self._direct_for_others = compiled
 
-    def run(self, feeds: Mapping[str, Any], outputs: Sequence[str] | None = None) -> dict[str, Any]:
-        """The outputs by name. `outputs` picks some, and may name intermediate values too."""
+    def run(
+        self,
+        feeds: Mapping[str, Any],
+        outputs: Sequence[str] | None = None,
+        *,
+        out: Mapping[str, Any] | None = None,
+    ) -> dict[str, Any]:
+        """The outputs by name. `outputs` picks some, and may name intermediate values too.
+
+        `out` gives arrays, buffers or DLPack objects, by name, for outputs to be written into.
+        """
         names = self._output_names if outputs is None else tuple(outputs)
-        return dict(zip(names, self.run_in_order(feeds, outputs)))
+        if out is None:
+            return dict(zip(names, self.run_in_order(feeds, outputs)))
+        targets = writable(out, names)
+        results = dict(zip(names, self.run_until(None, feeds, outputs)))
+        for name, target in targets.items():
+            results[name] = filled(name, target, results[name])
+        return results
 
     def run_in_order(self, feeds: Mapping[str, Any], outputs: Sequence[str] | None) -> list[Any]:
         """As `run`, but gives a list."""
@@ -176,7 +204,7 @@ class Session:
             try:
                 results = direct.runner.run(feeds)
             except GuardFailed:
-                results = None
+                return self._run_checked(None, prepare(self._model, feeds), outputs)
             if results is not None:
                 self._last_run = direct.runner
                 if not direct.gives_only_tensors:
@@ -212,6 +240,23 @@ class Session:
             raise OptionError("this session has no kernels.", "load the model with optimize='all'.")
         return profile(compiled.runner, compiled.arguments(arrays), runs, self.threads)
 
+    def placement(self, feeds: Mapping[str, Any] | None = None) -> "Placement":
+        """Which nodes are compiled, for what device, and which run in Python.
+
+        It is of the code that runs `feeds`, or without them of the code that was used last.
+        """
+        from onnxjit.api.placement import placement_of
+
+        if feeds is not None:
+            arrays = prepare(self._model, feeds)
+            tied = self._are_tied(arrays)
+            return placement_of(self._variants.run(arrays, self._output_names, tied=tied)[0].runner)
+        if (latest := self._variants.latest()) is None:
+            raise InputError(
+                "this model's code depends on its feeds.", "give inputs, and ask again."
+            )
+        return placement_of(latest.runner)
+
     def _are_tied(self, arrays: Mapping[str, Array]) -> bool:
         """Whether dimensions of one name have one size. If they must, and do not, this raises."""
         _, conflict = named_sizes(self._model, _shapes(arrays))
@@ -223,23 +268,45 @@ class Session:
         self, stop: Stop | None, feeds: Mapping[str, Any], outputs: Sequence[str] | None
     ) -> list[Any]:
         """As `run_in_order`, but raises a `RunError` once `stop` is requested."""
-        arrays = prepare(self._model, feeds)
+        computed, arrays = self._computed_for(outputs), None
+        direct = self._direct if computed is self._output_names else self._direct_for_others
+        if direct and direct.variant.outputs == computed:
+            try:
+                if (results := direct.run(feeds, stop)) is None:
+                    results = direct.run(arrays := prepare(self._model, feeds), stop)
+            except GuardFailed:
+                results = None
+            if results is not None:
+                self._last_run = direct.runner
+                if not direct.gives_only_tensors:
+                    results = assemble(direct.forms, results)
+                return _picked(results, computed, outputs)
+        return self._run_checked(stop, arrays or prepare(self._model, feeds), outputs)
+
+    def _run_checked(
+        self, stop: Stop | None, arrays: Mapping[str, Array], outputs: Sequence[str] | None
+    ) -> list[Any]:
         computed = self._computed_for(outputs)
         compiled, results = self._variants.run(
             arrays, computed, tied=self._are_tied(arrays), stop=stop
         )
         self._last_run = _shapes(arrays)
         self._prefer(compiled)
-        return results if outputs is None else [results[computed.index(n)] for n in outputs]
+        return _picked(results, computed, outputs)
+
+    @cached_property
+    def _value_names(self) -> frozenset[str]:
+        return frozenset(self._model.names)
 
     def _computed_for(self, outputs: Sequence[str] | None) -> tuple[str, ...]:
         if isinstance(outputs, str):
             raise InputError("outputs is one string.", f"pass a list: [{outputs!r}].")
-        if outputs is None or set(outputs) <= set(self._output_names):
+        if outputs is None or self._positions.keys() >= set(outputs):
             return self._output_names
-        known = self._model.names
-        for name in set(outputs).difference(known):
-            raise InputError(f"the model has no value {name!r}.", suggest(name, known))
+        for name in outputs:
+            if name not in self._value_names:
+                known = self._model.names
+                raise InputError(f"the model has no value {name!r}.", suggest(name, known))
         return tuple(outputs)
 
     def __call__(self, *tensors: Any) -> Any:

@@ -38,8 +38,10 @@ class Compiled:
         )
         return usual and self.runner.checks_feeds
 
-    def arguments(self, arrays: Mapping[str, Array]) -> dict[str, Array]:
+    def arguments(self, arrays: Mapping[str, Array]) -> Mapping[str, Array]:
         """The feeds, without those that are compiled in."""
+        if not self.variant.values:
+            return arrays
         compiled_in = {name for name, _, _ in self.variant.values}
         return {name: array for name, array in arrays.items() if name not in compiled_in}
 
@@ -76,6 +78,10 @@ class Variants:
             if len(self._compiled) > MOST_VARIANTS:
                 del self._compiled[next(iter(self._compiled))]
             return compiled
+
+    def latest(self) -> Compiled | None:
+        with self._lock:
+            return next(reversed(self._compiled.values()), None)
 
     def weight_bytes(self) -> int:
         with self._lock:

@@ -1,5 +1,6 @@
 """Element types. They are NumPy's, with ml_dtypes for the floats and integers that NumPy lacks."""
 
+from functools import cache
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
@@ -43,10 +44,13 @@ if not TYPE_CHECKING:
         return dtype_named("bfloat16")
 
 
+# NumPy works out a name afresh each time, which takes as long as a small model's run.
+@cache
 def is_float(dtype: DType) -> bool:
     return "float" in dtype.name
 
 
+@cache
 def is_integer(dtype: DType) -> bool:
     return "int" in dtype.name
 

@@ -1,8 +1,7 @@
 """An image, loaded and ready to run."""
 
 import ctypes
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
 import numpy as np
@@ -90,7 +89,8 @@ class Executable:
         self._blank[layout.POOL] = pool.address if pool else 0
         hosts = (x for x in image.requests if isinstance(x, layout.HostCall))
         places = (*image.inputs.values(), *image.outputs, *(y for x in hosts for y in x.outputs))
-        if any(place.dtype == OBJECT for place in places):
+        self._has_objects = any(place.dtype == OBJECT for place in places)
+        if self._has_objects:
             self.run = self._run_with_objects  # type: ignore[method-assign]
         self.charge_to(Budget())
 
@@ -106,7 +106,7 @@ class Executable:
 
     def run(self, feeds: Mapping[str, Array]) -> list[Array] | None:
         """The outputs, or None unless `feeds` is a dict of exactly the right arrays."""
-        # `_borrowed`, spelled out: a context manager costs as much as running a small model.
+        # `_borrow`, spelled out: a call is a tenth of the run of a small model.
         try:
             frame = self._idle.pop()
         except IndexError:
@@ -117,46 +117,47 @@ class Executable:
             self._idle.append(frame)
 
     def _run_with_objects(self, feeds: Mapping[str, Array]) -> list[Array] | None:
-        with self._borrowed() as frame:
-            return self._through_handles(frame, feeds)
+        return self.run_until(None, feeds)
 
-    def run_until(self, stop: Stop, feeds: Mapping[str, Array]) -> list[Array] | None:
+    def run_until(self, stop: Stop | None, feeds: Mapping[str, Array]) -> list[Array] | None:
         """As `run`, but raises before the next kernel once `stop` is requested."""
-        with self._borrowed() as frame:
-            frame.service.stop, frame.service.frame[layout.STOP] = stop, stop.address
-            return self._through_handles(frame, feeds)
+        service = (frame := self._borrow()).service
+        try:
+            service.stop, service.frame[layout.STOP] = stop, stop.address if stop else 0
+            return self._through_handles(frame, feeds) if self._has_objects else frame.entry(feeds)
+        finally:
+            service.stop, service.frame[layout.STOP] = None, 0
+            self._idle.append(frame)
 
     def run_timed(self, feeds: Mapping[str, Array]) -> tuple[Array, dict[Symbol, int]]:
         """The clock ticks that each of `launches` takes, and the sizes at the end of the run."""
-        ticks = np.zeros(len(self.launches), np.int64)
-        with self._borrowed() as frame:
+        ticks, frame = np.zeros(len(self.launches), np.int64), self._borrow()
+        try:
             frame.service.frame[layout.CLOCKS] = ticks.ctypes.data
             self._through_handles(frame, feeds)
             return ticks, frame.service.sizes()
-
-    @contextmanager
-    def _borrowed(self) -> Iterator[_Frame]:
-        try:
-            frame = self._idle.pop()
-        except IndexError:
-            frame = self._new_frame()
-        try:
-            yield frame
         finally:
-            frame.service.frame[layout.CLOCKS] = frame.service.frame[layout.STOP] = 0
-            frame.service.stop = None
-            frame.service.handles.truncate(len(self.image.handles))
+            frame.service.frame[layout.CLOCKS] = 0
             self._idle.append(frame)
+
+    def _borrow(self) -> _Frame:
+        try:
+            return self._idle.pop()
+        except IndexError:
+            return self._new_frame()
 
     def _through_handles(self, frame: _Frame, feeds: Mapping[str, Array]) -> list[Array] | None:
         handles = frame.service.handles
-        if not self.checks_feeds:
-            feeds = {name: handles.encode(array) for name, array in feeds.items()}
-        results = frame.entry(feeds)
-        return results and [
-            handles.decode(result) if place.dtype == OBJECT else result
-            for place, result in zip(self.image.outputs, results)
-        ]
+        try:
+            if not self.checks_feeds:
+                feeds = {name: handles.encode(array) for name, array in feeds.items()}
+            results = frame.entry(feeds)
+            return results and [
+                handles.decode(result) if place.dtype == OBJECT else result
+                for place, result in zip(self.image.outputs, results)
+            ]
+        finally:
+            handles.truncate(len(self.image.handles))
 
     @property
     def launches(self) -> list[layout.LaunchInfo]:

@@ -1,6 +1,6 @@
 """Ends a run from another thread."""
 
-import numpy as np
+import ctypes
 
 from onnxjit.errors import RunError
 
@@ -9,22 +9,22 @@ class Stop:
     """A flag that generated code reads before each kernel. Any number of runs may watch one."""
 
     def __init__(self) -> None:
-        self._word = np.zeros(1, np.int64)
+        self._word = ctypes.c_int64()
 
     @property
     def address(self) -> int:
-        return self._word.ctypes.data
+        return ctypes.addressof(self._word)
 
     @property
     def requested(self) -> bool:
-        return bool(self._word[0])
+        return bool(self._word.value)
 
     @requested.setter
     def requested(self, value: bool) -> None:
-        self._word[0] = bool(value)
+        self._word.value = bool(value)
 
     def check(self) -> None:
-        if self.requested:
+        if self._word.value:
             raise RunError(
                 "the run was stopped, as its terminate flag is set.",
                 "clear the flag before running again.",

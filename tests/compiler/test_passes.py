@@ -7,6 +7,7 @@ from inspection import checked, levels, whole
 
 import onnxjit
 from onnxjit.errors import RunError
+from onnxjit.ir.primitives import Gather
 from onnxjit.kernels.program import products
 
 X = normal(5, 16)
@@ -254,3 +255,18 @@ def test_a_spelled_out_log_softmax_keeps_tiny_terms():
 )
 def test_a_log_softmax_lookalike_keeps_its_log(change):
     assert checked(spelled_log_softmax(**change), x=X / 4).steps["log"] == 1
+
+
+@pytest.mark.parametrize(
+    ("order", "rows", "moved"),
+    [([2, 0, 1], 32, True), ([1, 0, 2], 32, False), ([2, 0, 1], 2000, False)],
+)
+def test_a_small_table_is_looked_up_in_the_order_of_use(order, rows, moved):
+    model = parse(
+        f"""g (int64[n, m] ids) => (y) {{
+            bias = Gather(table, ids) y = Transpose<perm = {order}>(bias)
+        }}""",
+        table=normal(rows, 8),
+    )
+    found = checked(model, ids=whole(5, 7, dtype=np.int64))
+    assert isinstance(found.graph.results[0].node.primitive, Gather) == moved

@@ -314,3 +314,20 @@ def test_halves_equal_themselves_after_a_gather_or_a_sort():
     x = normal(20, 50, dtype=np.float16)
     s = x * np.float16(1.37)
     on_any_threads(model)(x, expected=[s == s.max(1, keepdims=True), s >= np.sort(s)[:, [-5]]])
+
+
+@pytest.mark.parametrize(
+    ("operator", "weights", "attributes"),
+    [
+        ("MaxPool", {}, {"kernel_shape": [3, 3], "strides": [2, 2], "pads": [1, 1, 1, 1]}),
+        ("AveragePool", {}, {"kernel_shape": [1, 20], "pads": [0, 19, 0, 3], "strides": [1, 3]}),
+        ("Conv", {"w": whole(1, 2, 2, 3)}, {"pads": [1, 9, 0, 17], "dilations": [1, 9]}),
+        ("Pad", {"pads": [0, 0, 1, 9, 0, 0, 0, 2]}, {"mode": "edge"}),
+        ("Pad", {"pads": [0, 0, 0, 3, 0, 0, 1, 11]}, {"mode": "reflect"}),
+    ],
+)
+def test_lines_whose_interior_needs_no_padding(operator, weights, attributes):
+    inputs = {"x": whole(1, 2, 3, 30), **weights}
+    check = on_any_threads(one_node(operator, inputs, constant=weights, **attributes)[0])
+    for width in (*range(12, 70), 2047, 2050, 4200):
+        check(whole(1, 2, 3, width), tolerance=1e-6)

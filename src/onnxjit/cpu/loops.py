@@ -12,6 +12,7 @@ from onnxjit.ir.dtypes import is_float
 from onnxjit.ir.scalars import FLOAT_FUNCTIONS
 from onnxjit.kernels import nests, scalar
 from onnxjit.kernels import program as k
+from onnxjit.kernels.interior import Interior, find_interior
 from onnxjit.kernels.program import extent, trips
 from onnxjit.kernels.scalar import Apply, Fold, Scalar
 from onnxjit.native.target import Target
@@ -53,8 +54,28 @@ def emit_run(
 ) -> None:
     """The store along one loop, in vectors. A `span` of it starts at a multiple of `aligned`."""
     choices = widths(site.target, loop, store.target, store.value, aligned=aligned)
+    if interior := find_interior(store, loop):
+        span = span or Span.up_to(site.dim(extent(loop)))
+        _emit_around(site, store, interior, loop, span, choices[-1])
+        return
     for lanes in site.vectors(loop, choices, *(span or ())):
         lanes.store(store.target, lanes.value(store.value))
+
+
+def _emit_around(
+    site: Site, store: k.Store, interior: Interior, loop: Symbol, span: Span, lanes: int
+) -> None:
+    """The whole vectors of the interior, then what lies before and after them."""
+    f = site.f
+    stop = site.dim(interior.stop).at_most(span.stop).at_least(span.start) & -lanes
+    start = (site.dim(interior.start).at_least(span.start) + (lanes - 1) & -lanes).at_most(stop)
+    with f.when(start < stop), f.loop(start, stop, lanes) as first:
+        inner = site.vector(loop, first, lanes)
+        inner.store(interior.store.target, inner.value(interior.store.value))
+    with f.loop(0, 2) as side:
+        edge = Span(*map(side.equals(0).select, (span.start, start), (stop, span.stop)))
+        for inner in site.vectors(loop, [lanes], *edge):
+            inner.store(store.target, inner.value(store.value))
 
 
 def emit_store(site: Site, store: k.Store, loops: k.Loops) -> None:

@@ -44,9 +44,9 @@ def softmax(x: Tensor, axes: Axes) -> Tensor:
 def log_partition(shifted: Tensor, axes: Axes) -> Tensor:
     """The log of the sum of the exponentials of values whose largest is 0."""
     # The peak's own weight of 1 stays out of the sum, where it would swallow the tiny ones.
-    peaks = equal(shifted, 0)
-    ties = reduce("add", cast(peaks, shifted.dtype), axes) - 1
-    others = reduce("add", where(peaks, 0, exp(shifted)), axes) + ties
+    # Two different comparisons are quicker than one that has to be stored.
+    ties = reduce("add", cast(~(shifted < 0), shifted.dtype), axes) - 1
+    others = reduce("add", where(equal(shifted, 0), 0, exp(shifted)), axes) + ties
     return apply("log1p", others)
 
 

@@ -254,4 +254,6 @@ def layout(loops: Loops, index: Shape, value: Scalar) -> list[int]:
 
     This is how the channels-last result of one convolution reaches the next.
     """
-    return [index.index(loop) for loop in nests.ordered_by(nests.leading_load(value, loops), loops)]
+    load = nests.leading_load(value, loops)
+    is_table = load is not None and load.lookups and load.buffer.role == "constant"
+    return [index.index(loop) for loop in nests.ordered_by(None if is_table else load, loops)]

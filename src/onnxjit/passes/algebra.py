@@ -11,10 +11,12 @@ from onnxjit.ir.graph import Node, Tensor
 from onnxjit.ir.indexing import gather
 from onnxjit.ir.reductions import reduce
 from onnxjit.ir.trace import constant, emit
-from onnxjit.ir.views import expand, positions, replaced, reshape
+from onnxjit.ir.views import expand, positions, replaced, reshape, transpose
 
 _WORTH_SHARING = 1 << 14
 """A reduction over more elements than this is worth spreading over threads."""
+
+_SMALL_TABLE_BYTES = 1 << 15
 
 
 def operands(x: Tensor, function: str) -> tuple[Tensor, ...]:
@@ -136,6 +138,23 @@ def gather_before_decoding(node: Node) -> Tensor | None:
         return emit(x.node.primitive, parts, x.dtype, shape)
 
     return expand(picked(table), node.outputs[0].shape)
+
+
+def transpose_before_gather(node: Node) -> Tensor | None:
+    """Looking a small table up in the order of use spares each reader a transposing load."""
+    if not isinstance(view := node.primitive, p.Reindex) or view.valid != 1:
+        return None
+    (x,), (result,) = node.inputs, node.outputs
+    axes = p.axes_of(result.shape)
+    if not isinstance(x.node.primitive, p.Gather) or set(view.source) != set(axes):
+        return None
+    table, *indices = x.node.inputs
+    order = [view.source.index(axis) for axis in axes]
+    permutes = x.rank == result.rank and tuple(x.shape[i] for i in order) == result.shape
+    rows = stored(table)
+    if not permutes or order[-1] == x.rank - 1 or rows is None or rows.nbytes > _SMALL_TABLE_BYTES:
+        return None
+    return gather(table, [transpose(index, order) for index in indices])
 
 
 def _is_decoded(x: Tensor, depth: int = 8) -> bool:

@@ -17,6 +17,7 @@ RULES: tuple[Rule, ...] = (
     algebra.reduce_in_two_steps,
     algebra.one_hot_as_lookup,
     algebra.gather_before_decoding,
+    algebra.transpose_before_gather,
 )
 
 

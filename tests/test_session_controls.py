@@ -196,6 +196,36 @@ def test_an_output_goes_into_the_callers_buffer(optimize, wrap, size):
     assert_same(room[1:-1], -4 * x)
 
 
+def test_kernels_fill_a_large_buffer_themselves_only_if_it_fits_and_overlaps_nothing():
+    session, x = onnxjit.load(TWO), normal(200, 100)
+    room = np.zeros(60000, np.float32)
+    room[:20000] = x.ravel()
+
+    def filled(y, z=None):
+        out = {"y": y} if z is None else {"y": y, "z": z}
+        results = session.run_until(None, {"x": room[:20000].reshape(x.shape)}, None, out)
+        assert_same(results, [-2 * x, x.T])
+        return results[0] is y
+
+    assert filled(room[20000:40000].reshape(x.shape))
+    assert not filled(room[19999:39999].reshape(x.shape))
+    assert not filled(room[20000:40000].reshape(x.shape), room[39999:59999].reshape(100, 200))
+    assert not filled(room[20000:40000].reshape(100, 200))
+    assert not filled(room[20000:40000].reshape(100, 200).T)
+    assert not filled(room[20000:40000].reshape(x.shape).view(np.int32))
+    assert not filled(np.broadcast_to(room[20000:40000].reshape(x.shape), x.shape))
+
+
+def test_a_binding_fills_a_large_buffer():
+    session, x = onnxjit.InferenceSession(TWO), normal(200, 200)
+    binding, y, both = session.io_binding(), np.empty_like(x), x.copy()
+    binding.bind_cpu_input("x", both)
+    for name, buffer in (("y", y), ("z", both)):
+        binding.bind_ortvalue_output(name, onnxjit.OrtValue.ortvalue_from_numpy(buffer))
+    session.run_with_iobinding(binding)
+    assert_same([y, both], [-2 * x, x.T])
+
+
 def test_a_buffer_may_be_strided_or_an_input_or_hold_an_intermediate_value():
     session, x = onnxjit.load(TWO), normal(200, 200)
     strided, inner, both = np.empty_like(x).T, np.empty_like(x), x.copy()

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, get_args
 
 from onnxjit.api.builder import Builder
 from onnxjit.api.feeds import describe, is_required, named_sizes, prepare, suggest
-from onnxjit.api.outputs import filled, writable
+from onnxjit.api.outputs import filled, in_place, is_worth_filling, writable
 from onnxjit.api.runner import Optimize, Options, Runner
 from onnxjit.api.variants import Compiled, Variants
 from onnxjit.errors import InputError, OptionError, RunError, SequenceError
@@ -190,7 +190,7 @@ class Session:
         if out is None:
             return dict(zip(names, self.run_in_order(feeds, outputs)))
         targets = writable(out, names)
-        results = dict(zip(names, self.run_until(None, feeds, outputs)))
+        results = dict(zip(names, self.run_until(None, feeds, outputs, targets)))
         for name, target in targets.items():
             results[name] = filled(name, target, results[name])
         return results
@@ -265,14 +265,24 @@ class Session:
         return conflict is None
 
     def run_until(
-        self, stop: Stop | None, feeds: Mapping[str, Any], outputs: Sequence[str] | None
+        self,
+        stop: Stop | None,
+        feeds: Mapping[str, Any],
+        outputs: Sequence[str] | None,
+        out: Mapping[str, Array] | None = None,
     ) -> list[Any]:
-        """As `run_in_order`, but raises a `RunError` once `stop` is requested."""
-        computed, arrays = self._computed_for(outputs), None
+        """As `run_in_order`, but raises a `RunError` once `stop` is requested.
+
+        A result may be its array in `out`. The caller copies those that are not.
+        """
+        computed, arrays, targets = self._computed_for(outputs), None, None
         direct = self._direct if computed is self._output_names else self._direct_for_others
         if direct and direct.variant.outputs == computed:
+            if out and direct.gives_only_tensors and is_worth_filling(out.values()):
+                feeds = arrays = prepare(self._model, feeds)
+                targets = list(map(in_place(out, arrays.values()).get, computed))
             try:
-                if (results := direct.run(feeds, stop)) is None:
+                if (results := direct.run(feeds, stop, targets)) is None and arrays is None:
                     results = direct.run(arrays := prepare(self._model, feeds), stop)
             except GuardFailed:
                 results = None

@@ -11,7 +11,7 @@ from onnxjit.ir.dtypes import OBJECT, Array
 from onnxjit.ir.primitives import FINITE, USUAL, GuardFailed
 from onnxjit.loader.interface import Axis, Forms, NeedsFeeds, Variant, assemble
 from onnxjit.runtime.budget import Budget
-from onnxjit.runtime.executable import Executable
+from onnxjit.runtime.executable import Executable, Targets
 from onnxjit.runtime.stop import Stop
 
 MOST_VARIANTS = 32
@@ -45,11 +45,13 @@ class Compiled:
         compiled_in = {name for name, _, _ in self.variant.values}
         return {name: array for name, array in arrays.items() if name not in compiled_in}
 
-    def run(self, arrays: Mapping[str, Array], stop: Stop | None) -> list[Array] | None:
+    def run(
+        self, arrays: Mapping[str, Array], stop: Stop | None, targets: Targets | None = None
+    ) -> list[Array] | None:
         if stop:
             stop.check()
-            if isinstance(self.runner, Executable):
-                return self.runner.run_until(stop, self.arguments(arrays))
+        if (stop or targets) and isinstance(self.runner, Executable):
+            return self.runner.run_until(stop, self.arguments(arrays), targets)
         return self.runner.run(self.arguments(arrays))
 
 

@@ -58,6 +58,7 @@ class Entry:
     def define(self, checks: str, steps: str) -> None:
         """`checks` and `steps` name the functions to run before and after making the outputs."""
         self._define_take()
+        self._define_fits()
         self._define_make()
         f = self.module.function("entry", PTR, PTR, PTR)
         frame = _field(f.parameters[0], _DATA)
@@ -123,6 +124,19 @@ class Entry:
         f.ret(1)
         return f.name
 
+    def _define_fits(self) -> None:
+        """`fits(frame, thing, dtype, rank, shape)` says whether an output can be made in it."""
+        f = self.module.function("fits", BIT, PTR, PTR, PTR, I32, PTR)
+        frame, array, dtype, rank, shape = f.parameters
+        fail_if(_field(array, _TYPE).differs(self._object(frame, np.ndarray)))
+        needed = _CONTIGUOUS_AND_ALIGNED | _WRITABLE
+        fail_if((_field(array, _FLAGS, I32) & needed).differs(needed))
+        fail_if(_field(array, _DTYPE).differs(dtype) | _field(array, _RANK, I32).differs(rank))
+        with f.loop(0, rank.to(I64)) as axis:
+            a, b = (f.load(x.moved(axis, I64), I64) for x in (shape, _field(array, _SHAPE)))
+            fail_if(a.differs(b))
+        f.ret(1)
+
     def _define_make(self) -> None:
         """`make` puts a new array in the list of results, and gives its data."""
         f = self.module.function(
@@ -140,6 +154,14 @@ class Entry:
             fail_if(array.equals(0))
             f.call("PyList_SetItem", I32, results, position, array)
             return array
+
+        targets = f.load(word(frame, layout.TARGETS), PTR)
+        with f.when(targets.differs(0)):
+            target = f.call("PyList_GetItem", PTR, targets, position)
+            with f.when(f.call("fits", BIT, frame, target, dtype, rank, shape)):
+                f.run("Py_IncRef", target)
+                f.call("PyList_SetItem", I32, results, position, target)
+                f.ret(_field(target, _DATA))
 
         with f.when(size < _SMALLEST_LEASE):
             f.ret(_field(new_array(null, 0), _DATA))

@@ -23,6 +23,8 @@ from onnxjit.runtime.workers import SHARE, Pool, shared_pool
 NEW_ARRAY, SET_BASE = "numpy_new_array", "numpy_set_base"
 """What generated code calls NumPy's PyArray_NewFromDescr and PyArray_SetBaseObject."""
 
+Targets = list[Array | None]
+
 _METH_O = 0x8
 
 
@@ -119,14 +121,24 @@ class Executable:
     def _run_with_objects(self, feeds: Mapping[str, Array]) -> list[Array] | None:
         return self.run_until(None, feeds)
 
-    def run_until(self, stop: Stop | None, feeds: Mapping[str, Array]) -> list[Array] | None:
-        """As `run`, but raises before the next kernel once `stop` is requested."""
+    def run_until(
+        self, stop: Stop | None, feeds: Mapping[str, Array], targets: Targets | None = None
+    ) -> list[Array] | None:
+        """As `run`, but raises before the next kernel once `stop` is requested.
+
+        An output is made in its entry of `targets`, if that is a dense array that fits it.
+        """
         service = (frame := self._borrow()).service
         try:
             service.stop, service.frame[layout.STOP] = stop, stop.address if stop else 0
-            return self._through_handles(frame, feeds) if self._has_objects else frame.entry(feeds)
+            if self._has_objects:
+                return self._through_handles(frame, feeds)
+            if targets:
+                service.frame[layout.TARGETS] = id(targets)
+            return frame.entry(feeds)
         finally:
-            service.stop, service.frame[layout.STOP] = None, 0
+            service.stop = None
+            service.frame[layout.STOP] = service.frame[layout.TARGETS] = 0
             self._idle.append(frame)
 
     def run_timed(self, feeds: Mapping[str, Array]) -> tuple[Array, dict[Symbol, int]]:

@@ -10,6 +10,7 @@ import numpy as np
 from onnxjit.api.compat.errors import UsageError
 from onnxjit.api.compat.values import OrtValue, numpy_type, require_cpu
 from onnxjit.api.feeds import suggest
+from onnxjit.api.outputs import is_worth_filling
 from onnxjit.ir.dtypes import Array
 
 if TYPE_CHECKING:
@@ -38,6 +39,7 @@ class IOBinding:
         self._feeds: dict[str, Any] = {}
         self._outputs: dict[str, OrtValue] = {}
         self._buffered: set[str] = set()
+        self._has_large_buffer = False
 
     def bind_cpu_input(self, name: str, arr_on_cpu: Array) -> None:
         if name not in self._names:
@@ -79,12 +81,18 @@ class IOBinding:
     def bind_ortvalue_output(self, name: str, ortvalue: OrtValue) -> None:
         self._outputs[name] = ortvalue
         self._buffered.add(name)
+        self._has_large_buffer |= ortvalue.is_tensor() and is_worth_filling([ortvalue.content])
 
     def run_on(self, session: "InferenceSession", run_options: "RunOptions | None") -> None:
         if not self._outputs:
             raise UsageError("no output is bound.", "call bind_output first.")
         names = list(self._outputs)
-        for name, result in zip(names, session.run_plainly(names, self._feeds, run_options)):
+        if self._has_large_buffer:
+            out = {name: self._outputs[name].numpy() for name in self._buffered}
+            results = session.run_into(out, names, self._feeds, run_options)
+        else:
+            results = session.run_plainly(names, self._feeds, run_options)
+        for name, result in zip(names, results):
             if name not in self._buffered:
                 self._outputs[name] = OrtValue(result)
                 continue
@@ -106,6 +114,7 @@ class IOBinding:
     def clear_binding_outputs(self) -> None:
         self._outputs.clear()
         self._buffered.clear()
+        self._has_large_buffer = False
 
     def synchronize_inputs(self) -> None:
         """The CPU has nothing in flight to wait for."""

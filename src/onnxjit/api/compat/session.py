@@ -104,6 +104,16 @@ class InferenceSession:
     run_plainly = run
     """For the other ways to run, which in onnxruntime do not pass through a subclass's `run`."""
 
+    def run_into(
+        self,
+        out: Mapping[str, Any],
+        output_names: Sequence[str],
+        input_feed: Mapping[str, Any],
+        run_options: RunOptions | None,
+    ) -> list[Any]:
+        """For bindings. A result may be its array in `out`."""
+        return self._run_until(run_options and run_options.stop, input_feed, output_names, out)
+
     def run_async(
         self,
         output_names: Sequence[str] | None,

@@ -3,7 +3,7 @@
 import ml_dtypes
 import numpy as np
 import pytest
-from harness import check, normal, one_node
+from harness import assert_same, check, normal, one_node, oracle
 
 import onnxjit
 from onnxjit.errors import RunError
@@ -180,6 +180,16 @@ def test_gathering_quantised_rows(data, scale_shape, zero_points, attributes):
     inputs = numbered(data, np.int64([[6, -1, 30], [0, 2, -99]]), scales(*scale_shape), zero_points)
     options = {"constant": ["x0", "x2", "x3"], "block_size": 16, **attributes}
     check(*contrib("GatherBlockQuantized", inputs, **options))
+
+
+def test_gathering_quantised_rows_decodes_no_others():
+    table = np.random.default_rng(0).integers(0, 256, (40_000, 128), np.uint8)
+    inputs = numbered(table, np.int64([[7, -1]]), scales(40_000, 16), table[:, :8].copy())
+    options = {"constant": ["x0", "x2", "x3"], "block_size": 16}
+    model, feeds = contrib("GatherBlockQuantized", inputs, **options)
+    assert_same(
+        onnxjit.load(model, memory_limit=100_000).run_in_order(feeds, None), oracle(model, feeds)
+    )
 
 
 @pytest.mark.parametrize("shape", [(2,), (2, 16)])

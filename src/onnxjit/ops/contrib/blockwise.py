@@ -3,7 +3,7 @@
 from onnxjit.errors import ModelError, UnsupportedError
 from onnxjit.ir import dims
 from onnxjit.ir.composites import widen
-from onnxjit.ir.dims import Dim
+from onnxjit.ir.dims import Dim, Shape
 from onnxjit.ir.dtypes import FLOAT32, INT8, INT64, UINT8, Array
 from onnxjit.ir.elementwise import apply, bitcast, cast, full, where
 from onnxjit.ir.graph import Tensor
@@ -33,11 +33,15 @@ def _zero_points(given: Tensor | None, scales: Tensor, bits: int) -> Tensor:
     """A zero point for each scale, or one for all. Bytes hold them packed along the last axis."""
     if given is None:
         return constant(2 ** (bits - 1), UINT8)
+    given = reshape(given, _zero_point_shape(given, scales, bits))
     if given.dtype != UINT8:
-        return reshape(given, scales.shape)
-    count = scales.shape[-1]
-    packed = reshape(given, replaced(scales.shape, -1, dims.ceil_div(count, codes_per_byte(bits))))
-    return narrow(unpack_bytes(packed, bits), -1, 0, count)
+        return given
+    return narrow(unpack_bytes(given, bits), -1, 0, scales.shape[-1])
+
+
+def _zero_point_shape(given: Tensor, scales: Tensor, bits: int) -> Shape:
+    packs = codes_per_byte(bits) if given.dtype == UINT8 else 1
+    return replaced(scales.shape, -1, dims.ceil_div(scales.shape[-1], packs))
 
 
 def _block_product(a: Tensor, codes: Tensor, scales: Tensor, zero_points: Tensor) -> Tensor:
@@ -139,23 +143,33 @@ def gather_block_quantized(
     if block_size < 0:
         raise ModelError(f"block_size is {block_size}.", "use a power of 2.")
     axis, blocked = wrap_axis(gather_axis, data.rank), wrap_axis(quantize_axis, data.rank)
-    codes = unpack_bytes(data, bits) if data.dtype == UINT8 else data
-    block: Dim = block_size or codes.shape[blocked]
-    scales = expand(
-        scales, replaced(codes.shape, blocked, dims.ceil_div(codes.shape[blocked], block))
-    )
-    if data.dtype == UINT8:
-        zero_points = _zero_points(zero_points, scales, bits)
-    size, indices = codes.shape[axis], cast(indices, INT64)
+    packs = codes_per_byte(bits) if data.dtype == UINT8 else 1
+    shape = replaced(data.shape, -1, data.shape[-1] * packs)
+    block: Dim = block_size or shape[blocked]
+    scales = expand(scales, replaced(shape, blocked, dims.ceil_div(shape[blocked], block)))
+    size, indices = shape[axis], cast(indices, INT64)
     places = where(indices < 0, indices + size, indices)
+    chosen = reshape(places, [places.size])
+    # Picking whole slices while they are still packed leaves the rest of the table undecoded.
+    picks_first = axis not in (blocked, data.rank - 1)
+    if picks_first:
+        if zero_points is not None:
+            sizes = _zero_point_shape(zero_points, scales, bits)
+            zero_points = take(reshape(zero_points, sizes), chosen, axis)
+        data, scales = take(data, chosen, axis), take(scales, chosen, axis)
+    codes = data
+    if data.dtype == UINT8:
+        codes, zero_points = unpack_bytes(data, bits), _zero_points(zero_points, scales, bits)
 
-    def picked(parameter: Tensor) -> Tensor:
-        if parameter.rank == 0:
-            return parameter
-        return take(over_blocks(parameter, codes.shape, blocked, block), places, axis)
+    def picked(x: Tensor) -> Tensor:
+        if x.rank == 0:
+            return x
+        x = x if x is codes else over_blocks(x, codes.shape, blocked, block)
+        return x if picks_first else take(x, chosen, axis)
 
     offsets = None if zero_points is None else picked(zero_points)
-    values = dequantize(take(codes, places, axis), picked(scales), offsets)
+    values = dequantize(picked(codes), picked(scales), offsets)
+    values = reshape(values, replaced(shape, axis, *places.shape))
     # Unlike Gather's, an index that is out of range gives zeros.
     inside = reshape((places >= 0) & (places < size), places.shape + (1,) * (data.rank - 1 - axis))
     return cast(where(inside, values, 0), scales.dtype)

@@ -209,3 +209,13 @@ def test_the_profile_gives_each_kernel_its_nodes_and_its_arithmetic():
     assert (product.operations, softmax.operations) == (2 * 10 * 64 * 32, 0)
     assert (product.bytes, softmax.bytes) == (4 * (640 + 2048 + 320), 4 * 640)
     assert "MatMul" in product.nodes[0] and "Softmax" in str(profile)
+
+
+@pytest.mark.parametrize(("last_bit", "itemsize"), [(0, 2), (1, 4)])
+def test_weights_are_kept_as_bfloat16_only_if_that_loses_nothing(last_bit, itemsize):
+    bits = normal(240, 384).view(np.uint32) & 0xFFFF0000
+    bits[-1, -1] |= last_bit
+    w = bits.view(np.float32)
+    found = checked(parse("g (float[n, 240] x) => (y) { y = MatMul(x, w) }", w=w), x=normal(9, 240))
+    assert found.weight_bytes == w.size * itemsize
+    assert (found.session(np.eye(240, dtype=np.float32)) == w).all()

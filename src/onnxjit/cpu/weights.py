@@ -18,6 +18,9 @@ from onnxjit.kernels import program as k
 from onnxjit.kernels.program import extent
 from onnxjit.kernels.scalar import Buffer, Literal, Load, Packed, Scalar
 
+_WORTH_HALVING = 256 << 10
+"""In bytes. Smaller weights stay in the cache, where widening them again only costs."""
+
 
 def _contents(load: Scalar, loops: k.Loops) -> Array | None:
     """What a load of a constant gives over `loops`, if it depends on nothing else.
@@ -41,6 +44,15 @@ def _contents(load: Scalar, loops: k.Loops) -> Array | None:
         )
     first = flat[dims.evaluate(load.offset, dict.fromkeys(loops, 0)) :].view(f"u{flat.itemsize}")
     return np.lib.stride_tricks.as_strided(first, shape, steps, writeable=False).view(flat.dtype)
+
+
+def _is_widened_bfloat16(weights: Array) -> bool:
+    """Most language models are trained in bfloat16, and exporters only append zeros."""
+    if weights.dtype != FLOAT32 or weights.nbytes < _WORTH_HALVING:
+        return False
+    bits = weights.view(np.uint32)
+    # A few elements settle it for all other weights.
+    return not any(np.bitwise_or.reduce(x, None) & 0xFFFF for x in (bits.flat[:64], bits))
 
 
 class Weights:
@@ -103,7 +115,7 @@ class Weights:
         tile = tile_for(gemm, self._machine.target)
         fast: winograd.Plan | shorts.Plan | None
         fast = winograd.plan_for(gemm, tile, finite=self._machine.finite)
-        tile = self._halved(gemm) or tile
+        tile = self._halved(gemm, contents) or tile
         if alone:
             fast = fast or shorts.plan_for(gemm, self._machine.target)
         key = right.buffer, right.offset, loops, fast or tile, gemm.scales
@@ -116,10 +128,10 @@ class Weights:
         scales = gemm.scales and (gemm.scales[0], Literal(gemm.dtype, 1))
         return replace(gemm, right=Packed(buffer.dtype, buffer, offset, (), layout), scales=scales)
 
-    def _halved(self, gemm: k.Gemm) -> Tile | None:
-        """A tile with 16-bit weights, if they are stored so or the user has asked for that."""
+    def _halved(self, gemm: k.Gemm, weights: Array) -> Tile | None:
+        """A tile with 16-bit weights, if that loses nothing or the user has asked for it."""
         asked = self._machine.bfloat16 and gemm.dtype == FLOAT32
-        right = BFLOAT16 if asked else gemm.right.dtype
+        right = BFLOAT16 if asked or _is_widened_bfloat16(weights) else gemm.right.dtype
         if gemm.dtype != FLOAT32 or widened(right) == right:
             return None
         left = BFLOAT16 if asked and extent(gemm.run) % 2 == 0 else FLOAT32

@@ -31,7 +31,7 @@ _QUERIES = 192
 """So many share each block of keys and values while it is in the cache."""
 
 _MOST_KEYS = 512
-_ABREAST = 4
+ABREAST = 4
 """Vectors of weights in flight at once."""
 
 
@@ -46,7 +46,7 @@ class Attention:
         key_bytes = 4 * dims.typical(extent(scores.gemm.run) + extent(mix.gemm.column))
         keys = min(target.cache_bytes // 4 // max(key_bytes, 1), _MOST_KEYS)
         self.block_panels = max(keys // width, 1)
-        self.row_bytes = (self.block_panels * width + _ABREAST * self.lanes) * 4
+        self.row_bytes = (self.block_panels * width + ABREAST * self.lanes) * 4
         self.mix_width = self.mix.panels * self.mix.tile.width
         # A query's state: a vector of its peak, one of partial sums, then its mix.
         self.state_bytes = (2 * self.lanes + self.mix_width) * 4
@@ -59,10 +59,11 @@ class Attention:
         keys = self.scores.pack(site, task, panels)
         values = self.mix.pack(site, task, Span.up_to(site.dim(self.mix.panels)))
         head, state_bytes = _Head(self, site, task, keys, values), site.dim(self.state_bytes)
+        width = site.dim(self.mix_width)
         for some in queries.pieces(_QUERIES):
             states = task.memory(site, self.states).moved(-some.start * state_bytes)
             with f.loop(*some) as row:
-                self._start(site, states.moved(row * state_bytes))
+                start_state(states.moved(row * state_bytes), self.lanes, width)
             mask = _Mask(head, some) if can_mask(self.scores.gemm.epilogue.value) else None
             for block in panels.pieces(self.block_panels):
                 for lines in some.pieces(self.group):
@@ -83,12 +84,13 @@ class Attention:
             with f.loop(*some) as row:
                 head.finish(row, states.moved(row * state_bytes))
 
-    def _start(self, site: Site, state: Value) -> None:
-        f, lanes = site.f, self.lanes
-        # A finite peak keeps a block that is all minus infinity from making NaN.
-        f.store(f.constant(float(np.finfo(np.float32).min), F32, lanes), state)
-        with f.loop(lanes, site.dim(2 * lanes + self.mix_width), lanes) as place:
-            f.store(f.constant(0, F32, lanes), state.moved(place, F32))
+
+def start_state(state: Value, lanes: int, mix_width: Value) -> None:
+    f = state.function
+    # A finite peak keeps a block that is all minus infinity from making NaN.
+    f.store(f.constant(float(np.finfo(np.float32).min), F32, lanes), state)
+    with f.loop(lanes, mix_width + 2 * lanes, lanes) as place:
+        f.store(f.constant(0, F32, lanes), state.moved(place, F32))
 
 
 class _Head:
@@ -103,7 +105,7 @@ class _Head:
         weights = self.task.memory(site, plan.weights)
         columns = panels.scaled(plan.scores.tile.width, site.dim(extent(plan.scores.gemm.column)))
         self._score(lines, queries, panels, columns, weights)
-        weigh = _weigher(f.module, plan.lanes)
+        weigh = weigher(f.module, plan.lanes)
         layout = plan.row_bytes, states, self.state_bytes, site.dim(plan.mix_width)
         f.run(weigh, lines.length, columns.length, weights, *layout)
 
@@ -134,7 +136,7 @@ class _Head:
         if isinstance(gemm.epilogue.value, Product):
             return
         score = Load(FLOAT32, Buffer(FLOAT32, ()), gemm.column)
-        store = Store((), score, _with_product(gemm.epilogue.value, score))
+        store = Store((), score, with_product(gemm.epilogue.value, score))
         with f.loop(*lines) as row:
             own = into.moved((row - lines.start) * plan.row_bytes).moved(-columns.start, F32)
             inner = site.at(gemm.row, row).using({score.buffer: own})
@@ -207,7 +209,7 @@ class _Mask:
         site, method, lanes = self.head.site, self.head.plan.scores, self.head.plan.lanes
         f, gemm = site.f, method.gemm
         product = Product(FLOAT32)
-        score = _with_product(gemm.epilogue.value, product)
+        score = with_product(gemm.epilogue.value, product)
         columns = panel.scaled(method.tile.width, site.dim(extent(gemm.column)))
         highest = Variable(f.constant(-math.inf, F32, lanes))
         with f.loop(
@@ -247,18 +249,18 @@ class _Mask:
         return longest.get() * keys * 1.01 + values * 0
 
 
-def _with_product(epilogue: Scalar, product: Scalar) -> Scalar:
+def with_product(epilogue: Scalar, product: Scalar) -> Scalar:
     return scalar.transform(epilogue, lambda x: product if isinstance(x, Product) else x)
 
 
-def _weigher(module: Module, lanes: int) -> str:
+def weigher(module: Module, lanes: int) -> str:
     """Turns rows of scores into weights, and brings each row's state up to its new peak."""
     name = "weigh"
     if name in module.functions:
         return name
     f = module.function(name, None, I64, I64, PTR, I64, PTR, I64, I64, attributes="noinline")
     rows, count, scores, row_bytes, states, state_bytes, mix_width = f.parameters
-    wide = lanes * _ABREAST
+    wide = lanes * ABREAST
     with f.loop(0, rows) as row:
         line, state = scores.moved(row * row_bytes), states.moved(row * state_bytes)
         with f.when((count & wide - 1).differs(0)):

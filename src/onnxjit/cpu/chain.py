@@ -4,6 +4,7 @@ The names are attention's. A feed-forward block is one head, with constant keys 
 """
 
 from onnxjit.cpu.attention import Attention
+from onnxjit.cpu.decoding import OneToken, find_sharing
 from onnxjit.cpu.gemm import Direct
 from onnxjit.cpu.loops import RowStages, emit_store
 from onnxjit.cpu.schedule import Machine, Schedule, Scratch, Span, Task, part
@@ -39,6 +40,10 @@ def schedule_chain(kernel: Chain, machine: Machine) -> Schedule:
     attention = (
         Attention(scores, mix, softmax, machine.target, scratch) if softmax and plain else None
     )
+    sharing = find_sharing(kernel, machine.target.lanes())
+    one_token = None
+    if softmax and sharing:
+        one_token = OneToken(kernel, softmax, sharing, machine, scratch)
     stages = RowStages(kernel.rows, scratch)
     heads, rows = extent(kernel.scores.batch), extent(kernel.scores.row)
     lengths = {
@@ -97,4 +102,14 @@ def schedule_chain(kernel: Chain, machine: Machine) -> Schedule:
                 (tiled if packed else row_by_row)(site.at(kernel.scores.batch, head), task, lines)
 
     tasks = dims.choose(dims.below(1, threads), smaller(heads * cuts, 16 * machine.threads), 1)
-    return Schedule(heads * rows * extent(kernel.mix.column), tasks, body, scratch.size)
+    size = heads * rows * extent(kernel.mix.column)
+    if one_token is None:
+        return Schedule(size, tasks, body, scratch.size)
+
+    def either_body(site: Site, task: Task) -> None:
+        for decodes in site.either(one_token.applies):
+            (one_token.emit if decodes else body)(site, task)
+
+    tasks = dims.choose(one_token.applies, one_token.tasks, grouped(tasks))
+    closes = one_token.applies * dims.below(1, one_token.cuts)
+    return Schedule(size, tasks, either_body, scratch.size, closes=closes)

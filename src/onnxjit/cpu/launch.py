@@ -150,10 +150,11 @@ class Launchers:
         f = self._module.function(name, None, PTR, PTR, I64, I64, I64, attributes="noinline")
         frame, words, index, count, thread = f.parameters
         site = Site(f, self._machine.target, _Arguments(operands, frame, words))
-        scratch = f.load(word(frame, layout.SCRATCH), PTR).moved(thread * site.dim(plan.scratch))
+        common = f.load(word(frame, layout.SCRATCH), PTR)
+        scratch = common.moved(thread * site.dim(plan.scratch))
         if plan.tasks == 1 and dims.below(work, polling.WATCHED_WORK) == 1:
             index, count = f.constant(0), f.constant(1)
-        plan.body(site, Task(index, count, scratch, word(frame, layout.NOT_FINITE)))
+        plan.body(site, Task(index, count, scratch, word(frame, layout.NOT_FINITE), common))
 
     def _define_launch(
         self,
@@ -178,6 +179,9 @@ class Launchers:
                     byte_count(f, [site.dim(plan.scratch)], self._machine.threads),
                 )
             polling.start(site, frame, f.address_of(name), words, plan.tasks, work)
+            if plan.closes != 0:
+                with f.when(site.condition(plan.closes)):
+                    f.run(name, frame, words, 0, 0, 0)
         if plan.needs_finite:
             alarm = word(frame, layout.NOT_FINITE)
             with f.when(f.load(alarm, I64).differs(0)):

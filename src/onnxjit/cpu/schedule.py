@@ -70,6 +70,12 @@ class Task:
     count: Value
     scratch: Value
     not_finite: Value
+    common: Value
+    """The first thread's scratch memory, where tasks may leave results for a closing call."""
+
+    @property
+    def is_closing(self) -> Value:
+        return self.count.equals(0)
 
     def share(self, units: Value) -> Span:
         """This task's stretch of `units`."""
@@ -97,6 +103,8 @@ class Schedule:
     body: Callable[[Site, Task], None]
     scratch: Dim = 0
     needs_finite: bool = False
+    closes: Dim = 0
+    """Whether `body` is called once more, after all the tasks."""
 
 
 class Scratch:

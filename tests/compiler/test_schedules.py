@@ -331,3 +331,21 @@ def test_lines_whose_interior_needs_no_padding(operator, weights, attributes):
     check = on_any_threads(one_node(operator, inputs, constant=weights, **attributes)[0])
     for width in (*range(12, 70), 2047, 2050, 4200):
         check(whole(1, 2, 3, width), tolerance=1e-6)
+
+
+@pytest.mark.parametrize(
+    "node",
+    [
+        "Conv<group = 19, pads = [2, 2, 2, 2]>(t, square)",
+        "Conv<group = 19, pads = [0, 7, 1, 0], strides = [1, 2], dilations = [1, 3]>(t, square)",
+        "MaxPool<kernel_shape = [3, 3], strides = [2, 2], pads = [1, 1, 1, 1], ceil_mode = 1>(t)",
+        "AveragePool<kernel_shape = [2, 3]>(t)",
+    ],
+)
+def test_windows_over_images_with_their_channels_last(node):
+    text = f"""g (float[n, h, w, 19] x) => (y) {{
+        t = Transpose<perm = [0, 3, 1, 2]>(x) u = {node} y = Transpose<perm = [0, 2, 3, 1]>(u)
+    }}"""
+    check = on_any_threads(parse(text, square=whole(19, 1, 5, 5)))
+    for batch, height, width in [(0, 5, 6), (2, 4, 6), (1, 5, 8), (3, 7, 17), (1, 9, 700)]:
+        check(whole(batch, height, width, 19), tolerance=1e-6)

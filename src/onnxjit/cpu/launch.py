@@ -10,7 +10,7 @@ from onnxjit.cpu.gemm import Direct
 from onnxjit.cpu.schedule import Machine, Schedule, Scratch, Task
 from onnxjit.cpu.site import Site
 from onnxjit.cpu.sort import schedule_sort
-from onnxjit.cpu.stencils import is_stencil, schedule_stencil
+from onnxjit.cpu.stencils import find_stencil, schedule_stencil
 from onnxjit.cpu.transposes import (
     crossing_loop,
     interleaves,
@@ -47,8 +47,8 @@ def _method(gemm: k.Gemm, machine: Machine, scratch: Scratch) -> Method:
 
 def schedule(kernel: k.Kernel, machine: Machine) -> Schedule:
     match kernel:
-        case k.Store() if is_stencil(kernel):
-            return schedule_stencil(kernel, machine)
+        case k.Store() if stencil := find_stencil(kernel):
+            return schedule_stencil(stencil, machine)
         case k.Store() if (down := crossing_loop(kernel)) is not None:
             return schedule_crossed(kernel, down, machine)
         case k.Store() if interleaves(kernel):

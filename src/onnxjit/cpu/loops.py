@@ -21,6 +21,9 @@ from onnxjit.native.values import Value
 _CHUNK = 2048
 """A long innermost loop is shared among threads in pieces of this many elements."""
 
+_LONG_FOLD, _COLUMNS = 128, 128
+"""Where each element takes that many operations, as in a fold down columns, pieces are smaller."""
+
 _LONGEST_SUM = 8192
 _GROUP_ELEMENTS = 2048
 _LARGEST_GROUP = 16
@@ -45,6 +48,8 @@ def widths(target: Target, loop: Symbol, *values: Scalar, aligned: int = _CHUNK)
     lanes = min(target.lanes(max(4, min(x.dtype.itemsize for x in scalar.walk(*values)))), most)
     irregular = any(loop in y.index.symbols for x in scalar.loads(*values) for y in x.lookups)
     registers = 1 if irregular else 4 if cost(*values) < 12 else 2
+    if isinstance(size := extent(loop), int):
+        most = min(most, max(size, lanes))
     choices = [lanes * count for count in (4, 2, 1) if count <= min(registers, most // lanes)]
     return [widest_regular(loop, scalar.all_dims(*values), choices), lanes]
 
@@ -131,8 +136,9 @@ def schedule_store(store: k.Store, machine: Machine) -> Schedule:
     ):
         shared -= 1
     last = extent(loops[-1]) if loops else 1
-    chunked = not by_rows and not (isinstance(last, int) and last <= _CHUNK)
-    chunks = dims.grouped(dims.ceil_div(last, _CHUNK)) if chunked else 1
+    size = _COLUMNS if each >= _LONG_FOLD else _CHUNK
+    chunked = not by_rows and not (isinstance(last, int) and last <= size)
+    chunks = dims.grouped(dims.ceil_div(last, size)) if chunked else 1
     units = trips(loops[:shared]) * chunks
 
     def body(site: Site, task: Task) -> None:
@@ -143,9 +149,8 @@ def schedule_store(store: k.Store, machine: Machine) -> Schedule:
                 emit_store(inner, store, loops[shared:])
             else:
                 chunk = unit - position * site.dim(chunks)
-                emit_run(
-                    inner, store, loops[-1], Span(chunk, chunk + 1).scaled(_CHUNK, site.dim(last))
-                )
+                span = Span(chunk, chunk + 1).scaled(size, site.dim(last))
+                emit_run(inner, store, loops[-1], span, aligned=size)
 
     return Schedule(trips(loops), machine.tasks(work(store), units), body)
 

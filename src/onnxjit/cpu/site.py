@@ -31,6 +31,8 @@ from onnxjit.native.values import (
 )
 
 _LONGEST_UNROLLED_FOLD = 9
+_WIDE_ROW_BYTES = 512
+_ROWS_AHEAD = 8
 
 
 class Arguments(Protocol):
@@ -297,9 +299,23 @@ class Site:
             unrolled = [site.at(loops[-1], i) for i in range(count) for site in unrolled]
             loops = loops[:-1]
         for outer in self.nest(loops):
+            if loops == fold.loops and loops:
+                outer._prefetch_down(fold)
             for site in unrolled:
                 replace(outer, renamed=site.renamed).accumulate(fold, total, masked=False)
         return total.get()
+
+    def _prefetch_down(self, fold: s.Fold) -> None:
+        """Processors do not follow a column of a wide matrix by themselves."""
+        for load in s.loads(fold.body) if self.lanes > 1 else ():
+            down, size = dims.stride(load.offset, fold.loops[-1]), load.dtype.itemsize
+            if load.lookups or down is None or dims.typical(down) * size < _WIDE_ROW_BYTES:
+                continue
+            pointer, step = self.address(load, {})
+            if step is not None and step.number == 1:
+                ahead = pointer.moved(self.dim(down * (_ROWS_AHEAD * size)))
+                for line in range(0, self.lanes * size, 64):
+                    self.f.prefetch(ahead.moved(line))
 
     def new_total(self, fold: s.Fold, lanes: int) -> Variable:
         first = neutral(fold.combiner, fold.dtype)

@@ -1,107 +1,161 @@
-"""Depthwise convolutions and pools. Neighbouring results are folded together, and share loads."""
+"""Depthwise convolutions and pools. Neighbouring results are folded together, and share loads.
 
-from functools import reduce
+A table has a pointer to each pixel that a block of results reads, or to a pixel of padding. All the
+channels then run through it without a test.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
 from itertools import product
-from operator import and_
 
-from onnxjit.cpu.arithmetic import register_kind
+from onnxjit.cpu.arithmetic import memory_kind, register_kind
 from onnxjit.cpu.dots import settled
 from onnxjit.cpu.loops import work
-from onnxjit.cpu.schedule import Machine, Schedule, Task
+from onnxjit.cpu.schedule import Machine, Schedule, Scratch, Span, Task
 from onnxjit.cpu.site import Site, unsigned_quotient
 from onnxjit.ir import dims
-from onnxjit.ir.dims import Symbol, ceil_div, grouped
-from onnxjit.ir.dtypes import BOOL
+from onnxjit.ir.dims import Dim, Symbol, ceil_div, grouped
+from onnxjit.ir.dtypes import BOOL, widened
 from onnxjit.kernels import nests, scalar
 from onnxjit.kernels.program import Store, extent, trips
-from onnxjit.kernels.scalar import Choose, Fold, Scalar
+from onnxjit.kernels.scalar import Buffer, Choose, Fold, Literal, Load, Scalar
 from onnxjit.native.function import Variable
-from onnxjit.native.values import Value
+from onnxjit.native.values import PTR, Value
 
 _TOGETHER = 8
 _MOST_TAPS = 11
+_MOST_LINES = 128
+_MOST_CHANNELS = 8192
 
 
-def is_stencil(store: Store) -> bool:
-    """Whether it folds a short window of pixels, for each of the channels in its last loop."""
+@dataclass(frozen=True)
+class Stencil:
+    """`window` is what `fold` reads of the image: `load`, with or without padding around it."""
+
+    store: Store
+    fold: Fold
+    window: Scalar
+    load: Load
+
+
+def find_stencil(store: Store) -> Stencil | None:
+    """If it folds a short window of pixels, for each of the channels in its last loop."""
     fold = store.fold
     if fold is None or not fold.loops or len(store.loops) < 2 or nests.folds_along_rows(store):
-        return False
+        return None
     if fold.dtype == BOOL:  # Results wait in memory, where a vector of bits has no byte per lane.
-        return False
+        return None
     tap, pixel, channel = fold.loops[-1], store.loops[-2], store.loops[-1]
-    taps = extent(tap)
-    if not isinstance(taps, int) or taps > _MOST_TAPS or dims.typical(extent(pixel)) < _TOGETHER:
-        return False
-    tests = [call.args[0] for x in _paddings(fold) for call in dims.calls_in(x.condition)]
-    return all(
-        dims.stride(test, channel) == 0
-        and None not in (dims.stride(test, pixel), dims.stride(test, tap))
-        for test in tests
-    )
+    sizes = extent(tap), trips(fold.loops[:-1]), extent(channel)
+    limits = _MOST_TAPS, _MOST_LINES, _MOST_CHANNELS
+    if not all(isinstance(size, int) and 0 < size <= most for size, most in zip(sizes, limits)):
+        return None
+    moved = [x for x in scalar.walk(fold.body) if pixel in dims.symbols_in(x.dims())]
+    padded = [x for x in scalar.walk(fold.body) if isinstance(x, Choose)]
+    window = padded[0] if padded else moved[0] if moved else None
+    load = window.if_true if isinstance(window, Choose) else window
+    if window is None or not isinstance(load, Load) or {*moved, *padded} - {window, load}:
+        return None
+    if isinstance(window, Choose):
+        fill, condition = window.if_false, window.condition
+        if not isinstance(fill, Literal) or dims.depends(condition, channel):
+            return None
+        if widened(fill.dtype) != fill.dtype and fill.value != 0:
+            return None
+    contiguous = not load.lookups and dims.stride(load.offset, channel) == 1
+    wide = dims.typical(extent(pixel)) >= _TOGETHER // 2
+    return Stencil(store, fold, window, load) if contiguous and wide else None
 
 
-def _paddings(fold: Fold) -> list[Choose]:
-    return [x for x in scalar.walk(fold.body) if isinstance(x, Choose)]
-
-
-def _unpadded(x: Scalar) -> Scalar:
-    return x.if_true if isinstance(x, Choose) else x
-
-
-def schedule_stencil(store: Store, machine: Machine) -> Schedule:
+def schedule_stencil(stencil: Stencil, machine: Machine) -> Schedule:
+    store, fold = stencil.store, stencil.fold
     *outer, pixel, channel = store.loops
     blocks = grouped(ceil_div(extent(pixel), _TOGETHER))
-    units = trips(tuple(outer)) * blocks
-    fold = store.fold
-    assert fold is not None
+    units, table, scratch = trips(tuple(outer)) * blocks, _Table(stencil), Scratch()
+    block_bytes = dims.typical(table.size * extent(channel)) * stencil.load.dtype.itemsize
+    strip = max(machine.target.cache_bytes // 2 // block_bytes, 1)
+    place = scratch.take(table.size * 8)
 
     def body(site: Site, task: Task) -> None:
         f, kind = site.f, register_kind(fold.dtype)
         lanes, width = site.target.lanes(max(kind.bits // 8, 4)), site.dim(extent(pixel))
-        with f.loop(*task.share(site.dim(units))) as unit:
-            line = unsigned_quotient(unit, site.dim(blocks))
-            fresh = (unit - line * site.dim(blocks)) * _TOGETHER
-            # The last block of a line overlaps the one before, rather than being partial.
-            first = fresh.at_most(width - _TOGETHER).at_least(0)
-            for inner in site.at_position(tuple(outer), line).vectors(channel, [lanes]):
+        pointers = task.memory(site, place)
+        for row, number in _in_strips(task.share(site.dim(units)), site.dim(blocks), strip):
+            line, first = site.at_position(tuple(outer), row), number * _TOGETHER
+            table.fill(line, first, pointers)
+            for inner in line.vectors(channel, [lanes]):
                 results = f.stack(f"[{_TOGETHER} x {kind.spelled(inner.lanes)}]")
-                for i, total in enumerate(_fold_together(inner, fold, pixel, first)):
+                for i, total in enumerate(table.fold(inner, pointers)):
                     f.store(total.get(), results.moved(i * inner.lanes, kind))
-                with f.loop(fresh, (first + _TOGETHER).at_most(width)) as position:
+                with f.loop(first, (first + _TOGETHER).at_most(width)) as position:
                     folded = f.load(
                         results.moved((position - first) * inner.lanes, kind), kind, inner.lanes
                     )
                     here = inner.at(pixel, position)
                     here.store(store.target, here.value(store.value, {fold: folded}))
 
-    return Schedule(trips(store.loops), machine.tasks(work(store), units), body)
+    return Schedule(trips(store.loops), machine.tasks(work(store), units), body, scratch.size)
 
 
-def _fold_together(site: Site, fold: Fold, pixel: Symbol, first: Value) -> list[Variable]:
-    f, tap, width = site.f, fold.loops[-1], site.dim(extent(pixel))
-    taps, start = dims.typical(extent(tap)), Symbol("first")
-    totals = [site.new_total(fold, site.lanes) for _ in range(_TOGETHER)]
-    interior = Fold(fold.dtype, fold.combiner, fold.loops, scalar.transform(fold.body, _unpadded))
-    # In this order each pixel is loaded once, and used up before the next.
-    pairs = sorted(product(range(_TOGETHER), range(taps)), key=sum)
+def _in_strips(units: Span, blocks: Value, strip: int) -> Iterator[tuple[Value, Value]]:
+    """Each row and block, down one strip of blocks at a time, so a window's lines stay cached."""
+    f = blocks.function
+    top, bottom = (unsigned_quotient(unit, blocks) for unit in (units.start, units.stop - 1))
+    for some in Span.up_to(blocks).pieces(strip):
+        with f.loop(top, bottom + 1) as row:
+            start, stop = (unit - row * blocks for unit in units)
+            with f.loop(some.start.at_least(start), some.stop.at_most(stop)) as block:
+                yield row, block
 
-    def sweep(line: Site, terms: Fold) -> None:
-        for i, j in pairs:
-            line.at(pixel, start + i).at(tap, j).accumulate(terms, totals[i], masked=False)
-            totals[i].set(settled(site.target, totals[i].get()))
 
-    for wide in site.either(dims.at_most(_TOGETHER, extent(pixel))):
-        for line in site.at(start, first).nest(fold.loops[:-1] if wide else fold.loops):
-            if not wide:
-                for i, total in enumerate(totals):
-                    line.at(pixel, width.at_most(i + 1) - 1).accumulate(fold, total, masked=False)
-                continue
-            # Padding leaves a box of real pixels, so if the corners are inside it, all are.
-            tests = [
-                line.at(pixel, start + i).at(tap, j).condition(padding.condition)
-                for padding, i, j in product(_paddings(fold), (0, _TOGETHER - 1), (0, taps - 1))
-            ]
-            for inside in f.either(reduce(and_, tests)) if tests else [True]:
-                sweep(line, interior if inside else fold)
-    return totals
+class _Table:
+    """For each line of the window, an entry for each pixel. `uses` has its results and taps."""
+
+    def __init__(self, stencil: Stencil) -> None:
+        self.stencil, self.first = stencil, Symbol("first")
+        self.pixel, self.channel = stencil.store.loops[-2:]
+        self.lines, self.tap = stencil.fold.loops[:-1], stencil.fold.loops[-1]
+        uses: dict[tuple[Dim, ...], list[tuple[int, int]]] = {}
+        for i, j in product(range(_TOGETHER), range(dims.typical(extent(self.tap)))):
+            at = {self.pixel: self.first + i, self.tap: j}
+            read = tuple(dims.substitute(dim, at) for dim in scalar.all_dims(stencil.window))
+            uses.setdefault(read, []).append((i, j))
+        self.uses = list(uses.values())
+        self.size = trips(self.lines) * len(uses)
+
+    def _entry(self, line: Site, pointers: Value, number: int) -> Value:
+        row = line.dim(dims.flatten(self.lines, map(extent, self.lines)) * len(self.uses))
+        return pointers.moved(row, PTR).moved(number, PTR)
+
+    def fill(self, site: Site, first: Value, pointers: Value) -> None:
+        f, window, load = site.f, self.stencil.window, self.stencil.load
+        fill = window.if_false if isinstance(window, Choose) else None
+        values = [fill.value if isinstance(fill, Literal) else 0] * dims.typical(
+            extent(self.channel)
+        )
+        padding, left = (
+            f.table(values, memory_kind(load.dtype)),
+            site.dim(extent(self.pixel)) - first,
+        )
+        for line in site.at(self.first, first).at(self.channel, 0).nest(self.lines):
+            for number, ((i, j), *_) in enumerate(self.uses):
+                here, real = line.at(self.pixel, self.first + i).at(self.tap, j), left > i
+                if isinstance(window, Choose):
+                    real &= here.condition(window.condition)
+                pointer = real.select(here.address(load, {})[0], padding)
+                f.store(pointer, self._entry(line, pointers, number))
+
+    def fold(self, site: Site, pointers: Value) -> list[Variable]:
+        fold, window = self.stencil.fold, self.stencil.window
+        channels = Load(window.dtype, Buffer(window.dtype, ()), self.channel)
+        body = scalar.replaced(fold.body, window, channels)
+        terms = Fold(fold.dtype, fold.combiner, fold.loops, body)
+        totals = [site.new_total(fold, site.lanes) for _ in range(_TOGETHER)]
+        for line in site.nest(self.lines):
+            for number, uses in enumerate(self.uses):
+                pointer = site.f.load(self._entry(line, pointers, number), PTR)
+                here = line.using({channels.buffer: pointer})
+                for i, j in uses:
+                    here.at(self.tap, j).accumulate(terms, totals[i], masked=False)
+                    totals[i].set(settled(site.target, totals[i].get()))
+        return totals

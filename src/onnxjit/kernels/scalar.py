@@ -199,6 +199,10 @@ def transform(root: Scalar, change: Callable[[Scalar], Scalar]) -> Scalar:
     return done[root]
 
 
+def replaced(root: Scalar, old: Scalar, new: Scalar) -> Scalar:
+    return transform(root, lambda x: new if x is old else x)
+
+
 def substitute(root: Scalar, values: Mapping[Symbol, Dim]) -> Scalar:
     def change(x: Scalar) -> Scalar:
         new_dims = tuple(dims.substitute(dim, values) for dim in x.dims())

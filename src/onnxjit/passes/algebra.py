@@ -84,7 +84,7 @@ def reduce_in_two_steps(node: Node) -> Tensor | None:
     lengths = [dims.typical(x.shape[axis]) for axis in kind.axes]
     if x.dtype not in (FLOAT32, FLOAT64):
         return None
-    if lengths[-1] < 16 or dims.typical(dims.product(lengths)) < _WORTH_SHARING:
+    if lengths[-1] < 16 or dims.product(lengths[:-1]) == 1 or dims.typical(x.size) < _WORTH_SHARING:
         return None
     return reduce(kind.combiner, reduce(kind.combiner, x, kind.axes[-1]), kind.axes[:-1])
 

@@ -7,17 +7,19 @@ import numpy as np
 from onnxjit.errors import ModelError
 from onnxjit.ir import dims, scalars
 from onnxjit.ir.dims import Dim
-from onnxjit.ir.dtypes import FLOAT32, FLOAT64, INT32, INT64, Array, is_float
+from onnxjit.ir.dtypes import FLOAT32, FLOAT64, INT64, Array, is_float
 from onnxjit.ir.elementwise import equal, where
 from onnxjit.ir.graph import Tensor
 from onnxjit.ir.indexing import descend, take
 from onnxjit.ir.primitives import Combiner, neutral
 from onnxjit.ir.reductions import reduce
 from onnxjit.ir.trace import bind, constant, current, from_dims, named
-from onnxjit.ir.views import pad, reindex, reshape
+from onnxjit.ir.views import narrow, pad, reindex, reshape
 from onnxjit.ops.ml.common import FIX_CONVERT, as_rows, check_choice
 from onnxjit.ops.ml.forest import Forest, Layout, check_range, lay_out
 from onnxjit.ops.ml.splits import canonical_splits
+
+_WIDEST_PADDED = 32
 
 AGGREGATES: dict[str, Combiner] = {"AVERAGE": "add", "SUM": "add", "MIN": "min", "MAX": "max"}
 """In the order in which TreeEnsemble numbers them."""
@@ -70,8 +72,13 @@ def _ballots(
         table, rows = np.unique(
             np.pad(weights[layout.nodes], [(0, 1), (0, 0)]), axis=0, return_inverse=True
         )
-        picked = take(constant(rows, INT32), _in_stretches(reached, len(layout.nodes)))
-        return reduce("add", take(constant(table), picked), 2, keep=False)
+        numbers = constant(rows, np.min_scalar_type(len(table)))
+        picked = take(numbers, _in_stretches(reached, len(layout.nodes)))
+        # With a power of two of columns, one pass over the trees sums a whole row.
+        count = votes.target_count
+        spare = (1 << (count - 1).bit_length()) - count if count < _WIDEST_PADDED else 0
+        table = np.pad(table, [(0, 0), (0, spare)])
+        return narrow(reduce("add", take(constant(table), picked), 2, keep=False), 2, 0, count)
     weights = np.full(node_count, blank, dtype)
     join(weights, votes.leaves, votes.weights.astype(dtype))
     picked = take(constant(weights[layout.nodes]), reached)

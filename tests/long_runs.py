@@ -30,7 +30,9 @@ def spare_llvm(*, quick):
     from onnxjit.native import emit, function
 
     function._LINES_PER_PART = -1
-    emit._compile = functools.lru_cache(2048)(emit._compile)
+    prepared = emit._prepared
+    compiled = functools.lru_cache(2048)(lambda *part: prepared(*part)())
+    emit._prepared = lambda *part: functools.partial(bytes, compiled(*part))
     if quick:
         literal_llvm().start()
 
@@ -84,7 +86,7 @@ def main():
     spare_llvm(quick=arguments.quick)
     if arguments.stop is None:
         print(kind.describe(arguments.first), flush=True)
-        return kind.check(arguments.first)
+        return print(kind.check(arguments.first) or "It passes.")
     return bool(supervise(kind, arguments.first, arguments.stop))
 
 

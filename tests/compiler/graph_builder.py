@@ -87,6 +87,8 @@ class Builder:
         self.empty = set()
         """The cases in which some value has no elements."""
         self.has_halves = False
+        self.may_saturate = False
+        """Whether it multiplies signed by unsigned bytes, which onnxruntime can get wrong."""
         self.symbols = [self._symbol() for _ in range(3)]
 
     def _symbol(self):

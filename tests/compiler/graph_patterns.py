@@ -69,6 +69,7 @@ def quantised_convolution(b, x):
     kernel = codes(b, b.pick([I8, U8]), [filters, channels // groups, *attributes["kernel_shape"]])
     shape = [x.shape[0], fixed(filters), *stops]
     if b.chance(0.3):
+        b.may_saturate |= I8 in (x.dtype, kernel.dtype)
         zeros = [codes(b, x.dtype, []), codes(b, kernel.dtype, [])][: b.between(0, 2)]
         return b.add("ConvInteger", [x, kernel, *zeros], shape, I32, group=groups, **attributes)
     pair = [dequantised(b, x), dequantised(b, kernel, b.pick([None, 0, 1]))]

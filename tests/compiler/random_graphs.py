@@ -16,6 +16,7 @@ import onnxruntime
 from graph_builder import F16, F32, F64, I8, I32, I64, U8, Builder, Unsuitable, fixed
 from graph_steps import grow
 from guard_pages import guarded
+from rounding import without_rounding
 
 import onnxjit
 from onnxjit.cpu import polling, schedule
@@ -94,23 +95,20 @@ def describe(seed):
 
 def check(seed):
     setting, (b, model) = Setting.of(seed), generate(seed)
-    evaluator, peer = onnxjit.load(model, optimize="none"), onnxruntime_session(model)
+    evaluator = onnxjit.load(model, optimize="none")
+    peer = None if b.may_saturate else onnxruntime_session(model)
     tolerance = 2e-2 if b.has_halves else 1e-4
     for case, (feeds, actual) in enumerate(zip(b.feeds, _run(model, b.feeds, setting))):
-        expected = evaluator.run_in_order(feeds, None)
-        if any(np.isinf(x).any() for x in feeds.values()):
-            actual, expected = (_without_infinities(model, x) for x in (actual, expected))
-        assert_close(actual, expected, tolerance, f"compiled, case {case}")
+        expected, results = evaluator.run_in_order(feeds, None), {"compiled": actual}
         # onnxruntime drops NaN in maxima, and leaves some results of empty operands unwritten.
         if peer and case not in b.empty and not (b.special and _is_special(feeds, expected)):
-            assert_close(expected, peer.run(None, feeds), tolerance, f"onnxruntime, case {case}")
-
-
-def _without_infinities(model, results):
-    """Infinity times a tiny weight is infinite or NaN, as the weight happens to be rounded."""
-    if not any(node.op_type in ("Softmax", "Exp") for node in model.graph.node):
-        return results
-    return [np.where(np.isinf(x), np.nan, x) if x.dtype.kind == "f" else x for x in results]
+            results["onnxruntime"] = peer.run(None, feeds)
+        for label, result in results.items():
+            try:
+                assert_close(result, expected, tolerance, label)
+            except AssertionError:
+                rest = without_rounding(result, expected, evaluator, feeds)
+                assert_close(rest, expected, tolerance, f"{label}, case {case}")
 
 
 def _is_special(feeds, results):

@@ -105,6 +105,8 @@ def test_conversions(x, expected):
 @table(
     "case, error, message",
     {
+        "too many digits": (cast(strings("1" * 30), np.int64), RunError, "as int64"),
+        "beyond a byte": (cast(strings("256"), np.uint8), RunError, "cannot read '256' as uint8"),
         "words": (cast(strings("seven"), np.float32), RunError, "cannot read 'seven'"),
         "round mode": (cast(POWERS, E8M0, round_mode="odd"), ModelError, "round_mode is 'odd'"),
         "widths": (cast(np.int8([1]), ml_dtypes.int4, "BitCast"), ModelError, "8 bits, but int4 4"),

@@ -43,6 +43,20 @@ def test_absurd_sizes_are_refused(node, shape, sizes, stored, level):
         onnxjit.load(model, optimize=level).run({"x": normal(*shape), **fed})
 
 
+@pytest.mark.parametrize("node", ["Flatten<axis = 0>(big)", "Reshape(big, flat)"])
+def test_input_sizes_whose_product_wraps_to_0_are_refused(node):
+    model = parse(
+        f"""g (float[n] x) => (y) {{
+            n = Shape(x) sizes = Concat<axis = 0>(n, n, n, n) big = Expand(x, sizes) y = {node}
+        }}""",
+        flat=[1, -1],
+    )
+    session = onnxjit.load(model)
+    with pytest.raises(RunError, match=r"\[65536, 65536, 65536, 65536\].*more elements"):
+        session(normal(2**16))
+    assert session(normal(2)).shape == (1, 16)
+
+
 def test_range_is_exact_for_every_int64():
     cases = [
         (1, 9, 2),

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from onnxjit.errors import ModelError
+from onnxjit.errors import ModelError, UnsupportedError
 from onnxjit.ir import dims, symbolic
 from onnxjit.ir import primitives as p
 from onnxjit.ir.dims import Dim, Shape, Symbol
@@ -15,6 +15,9 @@ from onnxjit.ir.reductions import reduce, scan
 from onnxjit.ir.trace import bind, constant, emit, known, require, warn
 from onnxjit.ir.views import expand, narrow, positions, reshape, select, wrap_axis
 
+MOST_SIZES = 4096
+"""The most numbers that one tensor may give as sizes, as for the parts of a Split."""
+
 _FURTHEST = dims.LARGEST // 2 - 1
 
 
@@ -23,6 +26,9 @@ def to_dims(x: Tensor, low: int = -dims.LARGEST, high: int = dims.LARGEST) -> Sh
 
     Those that depend on data become new symbols, which are clamped to lie within the bounds.
     """
+    if isinstance(x.size, int) and x.size > MOST_SIZES:
+        problem = f"it takes {x.size:,} sizes from one tensor, and the limit is {MOST_SIZES:,}."
+        raise UnsupportedError(problem, "check which input of the node gives its sizes.")
     if is_float(x.dtype):
         warn(f"it uses {x.dtype.name} values as sizes.")
         problem = "its sizes are not whole numbers."

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -23,6 +24,12 @@ SMALL = 64
 """Tensors of up to this many elements may be shapes, and are worked out while tracing."""
 
 _LONGEST_SIZE = 120
+_LONGEST_ELEMENT = 2000
+"""In characters. Each product of two expressions can square their length."""
+
+LARGEST_FOLD = 1 << 28
+"""The most elements in a value that is worked out while compiling, unless its sources are as large.
+A product may take 16 times as many multiplications. Anything larger is left to each run."""
 
 
 @dataclass
@@ -120,7 +127,7 @@ def emit(primitive: p.Primitive, inputs: Sequence[Tensor], dtype: DType, shape: 
         if len(arrays) == len(sources) and not node.symbols():
             return constant(compute(primitive, arrays, (dtype, shape), {}))
         values = symbolic.fold(node) if all(_is_small(x.shape) for x in inputs) else None
-        if values is not None and (dtype != INT32 or all(map(_fits_int32, values))):
+        if values is not None and all(_is_manageable(value, dtype) for value in values):
             return from_dims(values, shape, dtype)
     trace.graph.nodes.append(node)
     return node.outputs[0]
@@ -132,8 +139,10 @@ def _is_small(shape: Shape) -> bool:
     )
 
 
-def _fits_int32(value: Dim) -> bool:
-    return assume(dims.within(value, -(2**31), 2**31))
+def _is_manageable(value: Dim, dtype: DType) -> bool:
+    if len(str(value)) > _LONGEST_ELEMENT:
+        return False
+    return dtype != INT32 or assume(dims.within(value, -(2**31), 2**31))
 
 
 def require(
@@ -223,9 +232,25 @@ def varies(x: Tensor) -> bool:
     return False
 
 
+def _is_affordable(x: Tensor) -> bool:
+    seen, pending, stored, largest = {x}, [x], 0, 0
+    while pending:
+        node = (top := pending.pop()).node
+        count = dims.typical(top.size)
+        if isinstance(node.primitive, p.Constant):
+            stored += top.dtype.itemsize * count
+        elif isinstance(node.primitive, p.Contract):
+            sizes = zip(*(map(dims.typical, y.shape) for y in node.inputs))
+            count = max(count, math.prod(map(max, sizes)) // 16)
+        largest = max(largest, count)
+        pending += [y for y in dict.fromkeys(node.inputs) if y not in seen]
+        seen.update(node.inputs)
+    return largest <= max(LARGEST_FOLD, 8 * stored)
+
+
 def known(x: Tensor) -> Array | None:
-    """The value of `x`, if it is the same in every run."""
-    if varies(x):
+    """The value of `x`, if it is the same in every run and not too much to work out now."""
+    if varies(x) or not _is_affordable(x):
         return None
     values: dict[Tensor, Array] = {}
     pending = [x]

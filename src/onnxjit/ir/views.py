@@ -1,8 +1,9 @@
 """Rearrangements of a tensor's elements. They become index arithmetic, and move no data."""
 
+import math
 from collections.abc import Callable, Iterable, Sequence
 
-from onnxjit.errors import ModelError, RunError
+from onnxjit.errors import ModelError, RunError, UnsupportedError
 from onnxjit.ir import dims
 from onnxjit.ir import primitives as p
 from onnxjit.ir.dims import Dim, Shape
@@ -10,8 +11,11 @@ from onnxjit.ir.dtypes import INT64
 from onnxjit.ir.graph import Tensor
 from onnxjit.ir.trace import assume, constant, emit, named, require
 
-_PLAUSIBLE = 2**44
-"""A shape that follows from the inputs' sizes, and is usually within this, needs no check."""
+MOST_AXES = 64
+"""As in NumPy."""
+
+_LONG_AXIS, _VERY_LONG_AXIS = 2**14, 2**21
+"""A shape needs no check if it is countable even when each of the inputs' axes is this long."""
 
 _FIX_SHAPES = "feed inputs whose sizes fit together as they did when the model was exported."
 
@@ -215,10 +219,21 @@ def as_size(size: Dim, what: str) -> Dim:
     return named(size)
 
 
-def require_countable(shape: Sequence[Dim]) -> None:
-    """Fails if sizes that were asked for have a product that would overflow in generated code."""
-    usual = dims.product(max(dims.typical(size), 1) for size in shape)
-    if dims.at_most(usual, _PLAUSIBLE) == 1 and not any(map(dims.is_from_data, shape)):
+def require_rank(rank: int) -> None:
+    if rank > MOST_AXES:
+        problem = f"it has a value of rank {rank}, and the limit is {MOST_AXES}."
+        raise UnsupportedError(problem, "merge some of the axes.")
+
+
+def require_countable(shape: Sequence[Dim], *, merged: bool = False) -> None:
+    """Fails if sizes have a product that would overflow in generated code.
+
+    Allocating would notice that too, unless they are `merged` into one size.
+    """
+    require_rank(len(shape))
+    longest = dict.fromkeys(dims.symbols_in(shape), _VERY_LONG_AXIS if merged else _LONG_AXIS)
+    most = math.prod(max(dims.evaluate(size, longest), 1) for size in shape)
+    if most <= dims.MOST_ELEMENTS and not any(map(dims.is_from_data, shape)):
         return
     count: Dim = 1
     for size in shape:

@@ -24,8 +24,13 @@ from onnxjit.ops.arguments import dtype_of
 _FIX_EXPORT = "export the model again; onnx.checker.check_model shows what else is wrong with it."
 
 
+def _text(field: str | bytes) -> str:
+    """Protobuf gives bytes for a string that is not UTF-8."""
+    return field if isinstance(field, str) else field.decode(errors="backslashreplace")
+
+
 def _domain(name: str) -> str:
-    return "" if name == "ai.onnx" else name
+    return "" if name == "ai.onnx" else _text(name)
 
 
 def opsets_of(imports: Iterable[onnx.OperatorSetIdProto]) -> dict[str, int]:
@@ -39,7 +44,7 @@ def _value_info(name: str, declared: onnx.TypeProto) -> ValueInfo:
             sizes = (
                 size.dim_value
                 if size.HasField("dim_value") and size.dim_value >= 0
-                else size.dim_param or None
+                else _text(size.dim_param) or None
                 for size in tensor.shape.dim
             )
             dtype = dtype_of(tensor.elem_type) if tensor.elem_type else None
@@ -68,14 +73,14 @@ class Decoder:
             names = ", ".join(map(repr, graph.free[:8]))
             raise ModelError(f"the graph reads {names}, which nothing defines.", _FIX_EXPORT)
         metadata = Metadata(
-            proto.producer_name,
-            proto.producer_version,
-            proto.graph.name,
-            proto.graph.doc_string,
-            proto.domain,
-            proto.doc_string,
+            _text(proto.producer_name),
+            _text(proto.producer_version),
+            _text(proto.graph.name),
+            _text(proto.graph.doc_string),
+            _text(proto.domain),
+            _text(proto.doc_string),
             proto.model_version,
-            {entry.key: entry.value for entry in proto.metadata_props},
+            {_text(entry.key): _text(entry.value) for entry in proto.metadata_props},
         )
         functions = {
             (_domain(f.domain), f.name, f.overload): self.function(f) for f in proto.functions
@@ -84,7 +89,7 @@ class Decoder:
 
     def function(self, proto: onnx.FunctionProto) -> FunctionSpec:
         inputs, outputs = (
-            [ValueInfo(name) for name in names] for names in (proto.input, proto.output)
+            [ValueInfo(_text(name)) for name in names] for names in (proto.input, proto.output)
         )
         graph = _ordered(inputs, outputs, {}, [self.node(node) for node in proto.node])
         defaults = {
@@ -93,28 +98,29 @@ class Decoder:
         return FunctionSpec(graph, defaults, opsets_of(proto.opset_import))
 
     def graph(self, proto: onnx.GraphProto) -> GraphSpec:
-        initializers = {t.name: read_tensor(t, self.files) for t in proto.initializer}
+        initializers = {_text(t.name): read_tensor(t, self.files) for t in proto.initializer}
         initializers |= {
-            t.values.name: read_sparse(t, self.files) for t in proto.sparse_initializer
+            _text(t.values.name): read_sparse(t, self.files) for t in proto.sparse_initializer
         }
         inputs, outputs = (
-            [_value_info(value.name, value.type) for value in values]
+            [_value_info(_text(value.name), value.type) for value in values]
             for values in (proto.input, proto.output)
         )
         return _ordered(inputs, outputs, initializers, [self.node(node) for node in proto.node])
 
     def node(self, proto: onnx.NodeProto) -> NodeSpec:
-        attributes = {attribute.name: self.attribute(attribute) for attribute in proto.attribute}
-        inputs = tuple(proto.input)
+        attributes = {_text(entry.name): self.attribute(entry) for entry in proto.attribute}
+        inputs, outputs = (tuple(map(_text, names)) for names in (proto.input, proto.output))
         graphs = (value for value in attributes.values() if isinstance(value, GraphSpec))
         reads = (*filter(None, inputs), *(name for graph in graphs for name in graph.free))
-        identity = proto.name, _domain(proto.domain), proto.op_type, proto.overload
-        return NodeSpec(*identity, inputs, tuple(proto.output), attributes, reads)
+        identity = _text(proto.name), _domain(proto.domain), _text(proto.op_type), proto.overload
+        return NodeSpec(*identity, inputs, outputs, attributes, reads)
 
     def attribute(self, proto: onnx.AttributeProto) -> Any:
         if proto.ref_attr_name:
             return Reference(proto.ref_attr_name)
-        value = onnx.helper.get_attribute_value(proto)
+        if (value := onnx.helper.get_attribute_value(proto)) is None:
+            raise ModelError(f"the attribute {proto.name!r} has no type.", _FIX_EXPORT)
         if proto.type in (proto.INTS, proto.FLOATS):
             return tuple(value)
         return tuple(map(self._item, value)) if isinstance(value, list) else self._item(value)

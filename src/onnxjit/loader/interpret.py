@@ -10,13 +10,18 @@ from typing import Any
 from onnxjit.errors import ModelError, OnnxJitError
 from onnxjit.ir import trace
 from onnxjit.ir.evaluate import within_memory
+from onnxjit.ir.graph import Tensor
+from onnxjit.ir.views import require_rank
+from onnxjit.loader.limits import DEEPEST_NESTING
 from onnxjit.loader.model import FunctionSpec, GraphSpec, Model, NodeSpec, Reference
 from onnxjit.loader.support import opset_for, standard_function
 from onnxjit.ops.registry import find
 from onnxjit.ops.values import Body, Value
 
-DEEPEST_NESTING = 64
-"""How deep functions and subgraphs may nest."""
+_MISFITS = (ArithmeticError, AssertionError, AttributeError, LookupError, TypeError, ValueError)
+
+_DEEPEST_TRACE = 2 * DEEPEST_NESTING
+"""A graph that is passed to a function as an attribute can nest deeper than it seems to."""
 
 
 def live_nodes(graph: GraphSpec, outputs: Iterable[str]) -> list[NodeSpec]:
@@ -26,6 +31,12 @@ def live_nodes(graph: GraphSpec, outputs: Iterable[str]) -> list[NodeSpec]:
             needed.update(node.reads)
             live.append(node)
     return live[::-1]
+
+
+def _require_ranks(values: Iterable[Value]) -> None:
+    for value in values:
+        if isinstance(value, Tensor):
+            require_rank(value.rank)
 
 
 @dataclass(frozen=True)
@@ -42,8 +53,8 @@ class Scope:
     def run(
         self, graph: GraphSpec, inputs: Mapping[str, Value], outputs: Sequence[str]
     ) -> list[Value]:
-        if self.depth > DEEPEST_NESTING:
-            problem = f"functions and subgraphs nest more than {DEEPEST_NESTING} deep."
+        if self.depth > _DEEPEST_TRACE:
+            problem = f"functions and subgraphs nest more than {_DEEPEST_TRACE} deep."
             raise ModelError(problem, "make sure that no function calls itself.")
         constants = {name: trace.constant(array) for name, array in graph.initializers.items()}
         names = self.names.new_child({**constants, **inputs})
@@ -61,10 +72,12 @@ class Scope:
         inputs = [self.names[name] if name else None for name in node.inputs]
         try:
             with within_memory(origin):
+                _require_ranks(inputs)
                 results = self._apply(node, inputs)
+                _require_ranks(results)
         except OnnxJitError:
             raise
-        except (ArithmeticError, AssertionError, LookupError, TypeError, ValueError) as error:
+        except _MISFITS as error:
             problem = f"its attributes do not fit its inputs {inputs} ({error!r})."
             fix = "check the node against the operator's specification, and the ranks of the feeds."
             raise ModelError(problem, fix, origin) from error

@@ -3,9 +3,10 @@
 import onnx
 from google.protobuf.message import DecodeError
 
-from onnxjit.errors import ModelError
+from onnxjit.errors import ModelError, UnsupportedError
 from onnxjit.loader.decode import Decoder
 from onnxjit.loader.files import Files, Source
+from onnxjit.loader.limits import DEEPEST_NESTING
 from onnxjit.loader.model import Model
 from onnxjit.loader.upgrade import upgraded
 
@@ -26,13 +27,23 @@ def read_model(source: Source) -> Model:
 def read_files(files: Files) -> Model:
     name = repr(str(files.path)) if files.path else "the data"
     proto = _parse(files.main(), name) if files.proto is None else files.proto
-    return Decoder(files).model(upgraded(proto))
+    try:
+        return Decoder(files).model(upgraded(proto))
+    except RecursionError:
+        raise _too_deep(name) from None
+
+
+def _too_deep(name: str) -> UnsupportedError:
+    problem = f"the subgraphs or types in {name} nest beyond the limit of {DEEPEST_NESTING}."
+    return UnsupportedError(problem, "export a simpler model.")
 
 
 def _parse(data: bytes, name: str) -> onnx.ModelProto:
     try:
         proto = onnx.ModelProto.FromString(data)
-    except DecodeError:
+    except DecodeError as error:
+        if "MaxDepth" in str(error):
+            raise _too_deep(name) from None
         proto = onnx.ModelProto()
     if proto.HasField("graph"):
         return proto

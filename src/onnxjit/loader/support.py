@@ -13,15 +13,18 @@ from onnxjit.ir.graph import Tensor
 from onnxjit.loader.decode import Decoder
 from onnxjit.loader.files import Files
 from onnxjit.loader.interface import Interface
+from onnxjit.loader.limits import check_limits
 from onnxjit.loader.model import FunctionSpec, GraphSpec, Model, NodeSpec
 from onnxjit.ops.registry import find
 from onnxjit.ops.values import Value
 
 _FIX = "export the model with standard ONNX operators, or define these with onnxjit.op."
+_LAST_OPSET = 2**31 - 1
+"""ONNX's own functions take no larger number."""
 
 
 def opset_for(node: NodeSpec, opsets: Mapping[str, int]) -> int:
-    return opsets.get(node.domain, 1)
+    return min(max(opsets.get(node.domain, 1), 0), _LAST_OPSET)
 
 
 def _function_schema(node: NodeSpec, opset: int) -> onnx.defs.OpSchema | None:
@@ -99,6 +102,7 @@ def unsupported(model: Model) -> Counter[str]:
 
 
 def check_supported(model: Model) -> None:
+    check_limits(model)
     if gaps := unsupported(model):
         lines = "".join(
             f"\n  {gap}: {count} node{'s' * (count > 1)}" for gap, count in gaps.items()

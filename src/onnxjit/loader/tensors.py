@@ -1,16 +1,18 @@
 """Stored tensors as arrays, whether inside the model or in files beside it."""
 
 import math
+import os
 
 import numpy as np
 import onnx
 from onnx import numpy_helper
 
-from onnxjit.errors import ModelError
+from onnxjit.errors import ModelError, UnsupportedError
 from onnxjit.ir.dtypes import Array, is_narrow
 from onnxjit.loader.files import Files
 from onnxjit.ops.arguments import dtype_of
 
+LARGEST_SPARSE = 1 << 31
 _SMALLEST_VIEW = 64 << 10
 _FIX_FILE = "download or export the model again, with all its files."
 
@@ -34,11 +36,17 @@ def read_tensor(tensor: onnx.TensorProto, files: Files) -> Array:
 
 def read_sparse(tensor: onnx.SparseTensorProto, files: Files) -> Array:
     values, indices = (read_tensor(part, files) for part in (tensor.values, tensor.indices))
-    dense = np.full(tuple(tensor.dims), "" if values.dtype == object else 0, values.dtype)
+    shape = list(tensor.dims)
+    if math.prod(map(abs, shape)) * values.itemsize > LARGEST_SPARSE:
+        problem = (
+            f"the sparse tensor {tensor.values.name!r} of shape {shape} is over 2 GB when dense."
+        )
+        raise UnsupportedError(problem, "store it as a dense tensor in external data.")
     try:
+        dense = np.full(shape, "" if values.dtype == object else 0, values.dtype)
         places = indices if indices.ndim == 1 else np.ravel_multi_index(indices.T, dense.shape)
         dense.reshape(-1)[places] = values
-    except (ValueError, IndexError) as error:
+    except (ValueError, IndexError, TypeError) as error:
         problem = f"the indices of {tensor.values.name!r} do not fit its shape ({error})."
         raise ModelError(problem, _FIX_FILE) from error
     return dense
@@ -46,7 +54,7 @@ def read_sparse(tensor: onnx.SparseTensorProto, files: Files) -> Array:
 
 def _read_external(tensor: onnx.TensorProto, most: int, files: Files) -> Array:
     entries = {entry.key: entry.value for entry in tensor.external_data}
-    location = entries.get("location", "")
+    location = os.fsdecode(entries.get("location", ""))
     data = files.external(location, repr(tensor.name))
     size, offset = data.size, int(entries.get("offset", 0))
     length = int(entries.get("length", min(most, size - offset)))

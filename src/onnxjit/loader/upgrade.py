@@ -18,6 +18,11 @@ OLDEST_OPSET = 7
 _HIDDEN = "onnxjit.hidden"
 """The converter passes over nodes of other domains."""
 
+_REFUSALS = (
+    *(LookupError, RuntimeError, TypeError, ValueError),
+    *(onnx.version_converter.ConvertError, onnx.shape_inference.InferenceError),
+)
+
 _OURS = {
     *("Add", "Sub", "Mul", "Div", "Pow", "And", "Or", "Xor", "Equal", "Greater", "Less"),
     *("Gemm", "PRelu", "Cast", "Pad"),
@@ -42,7 +47,7 @@ def upgraded(proto: onnx.ModelProto) -> onnx.ModelProto:
             nodes = [new for node in graph.node for new in _rewritten(node, ranks)]
             del graph.node[:]
             graph.node.extend(nodes)
-    except (RuntimeError, ValueError, onnx.version_converter.ConvertError) as error:
+    except _REFUSALS as error:
         problem = f"the model has opset {opset}, and cannot be upgraded: {error}"
         raise UnsupportedError(problem, f"export it with opset {OLDEST_OPSET} or later.") from error
     return model

@@ -165,10 +165,9 @@ def _parse(texts: Array, dtype: DType) -> Array:
                 return float(text)
             # Going through a float would round the integers beyond 2**53.
             whole = text.strip().lstrip("+-").isdigit()
-            return int(text if whole else float(text)) % 2**64
+            return int(np.array(int(text if whole else float(text)), dtype))
         except (ValueError, OverflowError):
-            fix = "feed strings that spell numbers, such as '42' or '1e-5'."
+            fix = "feed strings that spell numbers within its range, such as '42' or '1e-5'."
             raise RunError(f"it cannot read {text!r} as {dtype.name}.", fix) from None
 
-    numbers = np.array([number(text) for text in texts.flat], dtype if is_float(dtype) else "u8")
-    return numbers.astype(dtype).reshape(texts.shape)
+    return np.array([number(text) for text in texts.flat], dtype).reshape(texts.shape)

@@ -52,6 +52,8 @@ class Operator:
             if keyword.default is keyword.empty and name not in given:
                 raise ModelError(f"it lacks the attribute {name!r}.", "export the model again.")
         keywords = {name: value for name, value in given.items() if name in self._keywords}
+        for name, value in keywords.items():
+            _check_attribute(name, value, self._hints.get(name))
         result = self.function(*self._arguments(inputs), **keywords)
         return list(result) if isinstance(result, tuple | list) else [result]
 
@@ -72,6 +74,14 @@ class Operator:
                 )
                 raise ModelError(f"its input {slot.name!r} is {state}.", "export the model again.")
         return arguments
+
+
+def _check_attribute(name: str, value: object, hint: Any) -> None:
+    """Where one number or one text is wanted, anything else could get as far as a host step."""
+    for wanted, accepted in ((int, int | float), (float, int | float), (str, str)):
+        if hint in (wanted, wanted | None) and not isinstance(value, accepted):
+            problem = f"its attribute {name!r} is {type(value).__name__}, not {wanted.__name__}."
+            raise ModelError(problem, "export the model again.")
 
 
 OPERATORS: dict[tuple[str, str], list[Operator]] = {}

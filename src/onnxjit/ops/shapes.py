@@ -35,6 +35,8 @@ def size_of(x: Tensor) -> Tensor:
 @op("Reshape")
 def reshape(x: Tensor, shape: Tensor, *, allowzero: int = 0) -> Tensor:
     asked = to_dims(shape)
+    views.require_rank(len(asked))
+    views.require_countable(x.shape, merged=True)
     problem, fix = "it cannot reshape {} to {}.", "feed inputs whose sizes fit the new shape."
     target = list(asked)
     for axis, (size, own) in enumerate(zip(asked, x.shape)):
@@ -66,6 +68,7 @@ def _is_size(value: Dim) -> bool:
 @op("Flatten")
 def flatten(x: Tensor, *, axis: int = 1) -> Tensor:
     axis = axis if axis == x.rank else views.wrap_axis(axis, x.rank)
+    views.require_countable(x.shape, merged=True)
     return views.reshape(x, [dims.product(x.shape[:axis]), dims.product(x.shape[axis:])])
 
 

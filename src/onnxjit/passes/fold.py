@@ -44,7 +44,8 @@ class ConstantFolder:
         nbytes = dims.typical(result.size) * result.dtype.itemsize
         stored = _Sources(sum(s.nbytes for s in found), any(s.quantised for s in found))
         if nbytes <= _allowance(node, stored):
-            return constant(known(result))
+            value = known(result)
+            return None if value is None else constant(value)
         if nbytes <= LARGEST_STEP_BYTES:
             self._unfolded[result] = stored
         return None

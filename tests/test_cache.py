@@ -421,6 +421,24 @@ def test_only_a_table_that_is_barely_read_is_mapped(cache, small_tables, compile
     assert cold.memory.weights == warm.memory.weights
 
 
+@pytest.mark.parametrize("advice", ["the system's answer", "refused"])
+def test_large_weights_are_checked_and_outlive_the_cache(cache, monkeypatch, compiles, advice):
+    monkeypatch.setattr(folder, "SMALLEST_MAPPED", 0)
+    if advice == "refused":
+        monkeypatch.setattr("onnxjit.runtime.memory._MADV_COLLAPSE", -1)
+    onnxjit.load(model := layer(w := normal(64, 9000)))
+    # The model's own bytes are not copied to the cache, so this is the only blob.
+    (blob,) = cache.glob("*.blob")
+    with blob.open("r+b") as file:
+        file.seek(2_200_000)
+        file.write(b"damage")
+    sessions = [onnxjit.load(model) for _ in range(2)]
+    shutil.rmtree(cache)
+    for session in sessions:
+        assert_is_the_layer(session, w)
+    assert compiles.call_count == 2
+
+
 def test_a_damaged_table_is_replaced(cache, small_tables, compiles):
     onnxjit.load(lookup("an embedding"))
     blob = max(cache.glob("*.blob"), key=lambda file: file.stat().st_size)

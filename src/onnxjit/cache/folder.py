@@ -6,7 +6,6 @@ share it. Both appear by renaming, and are never changed afterwards.
 
 from __future__ import annotations
 
-import mmap
 import os
 import re
 import stat
@@ -19,20 +18,22 @@ from dataclasses import dataclass
 from io import FileIO
 from pathlib import Path
 
-import numpy as np
 import platformdirs
 
 from onnxjit import debug
-from onnxjit.cache.hashing import digest, digest_of_file
+from onnxjit.cache.hashing import digest, digest_of_bulk, digest_of_file
 from onnxjit.errors import OptionError
 from onnxjit.ir.dtypes import Array
-from onnxjit.runtime.memory import allocate
+from onnxjit.runtime.memory import allocate, map_file, map_in_huge_pages
 
 DEFAULT_MEGABYTES = 10_000
 LARGEST_AWAITED = 32 << 20
 """Writing more bytes than this is left to a thread, so that the first answer does not wait."""
 
-_LARGEST_MAPPED_WRITE = 64 << 10
+SMALLEST_MAPPED = 32 << 20
+"""Fewer bytes of weights are quick to copy."""
+
+_LARGEST_SPARSE_WRITE = 64 << 10
 """Linux caches a file in runs as long as the writes that made it, and maps a whole run at once."""
 
 _MOST_FILES = 4096
@@ -105,31 +106,35 @@ class Folder:
             file.close()
         return None
 
-    def read_blob(self, name: str, size: int, threads: int, *, mapped: bool) -> Array | None:
-        """A copy in memory, unless it is `mapped`: then only the parts that are used take any."""
+    def read_blob(self, name: str, size: int, threads: int, *, sparse: bool) -> Array | None:
+        """Of a blob that is used `sparse`ly, only the parts that are read take memory."""
         if (file := self.open_blob(name, size)) is None:
             return None
-        block = None if mapped else allocate(size)
         with suppress(OSError, ValueError), file:
-            into = None if block is None else block.data
-            if digest_of_file(lambda: FileIO(file.name), size, threads, into) != name:
-                self.remove_blob(name)
-            elif block is not None:
+            large = size >= SMALLEST_MAPPED and not sparse
+            if large and (block := map_in_huge_pages(file, size)) is not None:
+                found = digest_of_bulk(block.data, threads)
+            else:
+                block = map_file(file, size) if sparse else allocate(size)
+                into = None if sparse else block.data
+                found = digest_of_file(lambda: FileIO(file.name), size, threads, into)
+                # What is mapped has to be the file that was checked, not one that it replaced.
+                if sparse and not os.path.samestat(os.fstat(file.fileno()), os.stat(file.name)):
+                    return None
+            if found == name:
                 return block
-            # What is mapped has to be the file that was checked, and not one that it replaced.
-            elif os.path.samestat(os.fstat(file.fileno()), os.stat(file.name)):
-                return np.frombuffer(mmap.mmap(file.fileno(), size, access=mmap.ACCESS_READ), "u1")
+            self.remove_blob(name)
         return None
 
     def write_blob(
-        self, name: str, parts: Sequence[bytes | memoryview], *, mapped: bool = False
+        self, name: str, parts: Sequence[bytes | memoryview], *, sparse: bool = False
     ) -> bool:
         """Whether the blob is there afterwards. `name` is a digest of `parts`."""
         if file := self.open_blob(name, sum(map(len, parts))):
             file.close()
             return True
-        if mapped:
-            step = _LARGEST_MAPPED_WRITE
+        if sparse:
+            step = _LARGEST_SPARSE_WRITE
             parts = [x[at : at + step] for x in parts for at in range(0, len(x), step)]
         return self._write(f"{name}.blob", parts)
 

@@ -27,7 +27,7 @@ def store(
         with suppress(Unstorable):
             body = encode((blobs, warned, encode(outcome, closures)))
             if all(
-                folder.write_blob(blobs[kind][0], [block.data], mapped=kind == TABLES)
+                folder.write_blob(blobs[kind][0], [block.data], sparse=kind == TABLES)
                 for kind, block in blocks.items()
             ):
                 folder.write_entry(key, body)
@@ -49,7 +49,7 @@ def fetch(
     blobs, warned, body = decode(entry)
     blocks = {}
     for kind, (name, size) in blobs.items():
-        if (block := folder.read_blob(name, size, threads, mapped=kind == TABLES)) is None:
+        if (block := folder.read_blob(name, size, threads, sparse=kind == TABLES)) is None:
             return None
         blocks[kind] = block
     warn(warned)

@@ -1,8 +1,10 @@
 """Memory for weights and for the values between kernels."""
 
 import mmap
+import sys
 from collections.abc import Mapping
 from contextlib import suppress
+from io import FileIO
 
 import numpy as np
 
@@ -12,6 +14,8 @@ from onnxjit.native.crew import each
 
 ALIGNMENT = 64
 _HUGE_PAGE = 2 << 20
+_MADV_POPULATE_READ, _MADV_COLLAPSE = 22, 25
+"""Collapsing succeeds only if the whole range is in huge pages afterwards."""
 
 
 def allocate(size: int) -> Array:
@@ -31,6 +35,25 @@ def allocate(size: int) -> Array:
         raise RunError(problem, "feed a smaller batch or a shorter input.") from error
     start = -block.ctypes.data % alignment
     return block[start : start + size]
+
+
+def map_file(file: FileIO, size: int) -> Array:
+    return np.frombuffer(mmap.mmap(file.fileno(), size, access=mmap.ACCESS_READ), np.uint8)
+
+
+def map_in_huge_pages(file: FileIO, size: int) -> Array | None:
+    """None where the system cannot do that, since weights would then stream slower than a copy."""
+    if sys.platform != "linux":
+        return None
+    pages = mmap.mmap(file.fileno(), size, access=mmap.ACCESS_READ)
+    block = np.frombuffer(pages, np.uint8)
+    with suppress(OSError):
+        if size >= _HUGE_PAGE and block.ctypes.data % _HUGE_PAGE == 0:
+            pages.madvise(mmap.MADV_HUGEPAGE)
+            pages.madvise(_MADV_POPULATE_READ)
+            pages.madvise(_MADV_COLLAPSE, 0, size - size % _HUGE_PAGE)
+            return block
+    return None
 
 
 def pack_together(arrays: Mapping[int, Array], threads: int) -> tuple[Array, dict[int, int]]:

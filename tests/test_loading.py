@@ -146,7 +146,14 @@ def test_a_source_of_another_type_is_refused():
 
 @pytest.mark.parametrize(
     ("name", "value"),
-    [("device", "tpu"), ("precision", "int3"), ("optimize", 2), ("threads", 0), ("threads", 1.5)],
+    [
+        ("device", "tpu"),
+        ("precision", "int3"),
+        ("optimize", 2),
+        ("threads", 0),
+        ("threads", 1.5),
+        ("threads", 10**6),
+    ],
 )
 def test_an_unknown_option_value_is_refused(name, value):
     assert f"{name} is {value!r}" in refusal(layer(), onnxjit.OptionError, **{name: value})

@@ -29,6 +29,8 @@ if TYPE_CHECKING:
     from onnxjit.api.profile import Profile
     from onnxjit.api.shapes import InputShapes
 
+MOST_THREADS = 1024
+
 
 def load(
     model: Source,
@@ -65,9 +67,10 @@ def checked_options(
     _choose("device", device, ["cpu"])
     _choose("precision", precision, [None] if optimize == "none" else [None, "bf16"])
     _choose("optimize", optimize, get_args(Optimize))
-    if threads is not None and not (isinstance(threads, int) and threads >= 1):
+    if threads is not None and not (isinstance(threads, int) and 1 <= threads <= MOST_THREADS):
         raise OptionError(
-            f"threads is {threads!r}.", "pass a number from 1, or None for all cores."
+            f"threads is {threads!r}.",
+            f"pass a number from 1 to {MOST_THREADS}, or None for all cores.",
         )
     return Options(optimize=optimize, threads=threads or usable_cores(), precision=precision)
 

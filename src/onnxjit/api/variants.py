@@ -1,6 +1,5 @@
 """Finds, or compiles, the variant of a model that suits the feeds."""
 
-import threading
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
@@ -10,6 +9,7 @@ from onnxjit.errors import UnsupportedError
 from onnxjit.ir.dtypes import OBJECT, Array
 from onnxjit.ir.primitives import FINITE, USUAL, GuardFailed
 from onnxjit.loader.interface import Axis, Forms, NeedsFeeds, Variant, assemble
+from onnxjit.locks import new_lock
 from onnxjit.runtime.budget import Budget
 from onnxjit.runtime.executable import Executable, Targets
 from onnxjit.runtime.stop import Stop
@@ -66,7 +66,7 @@ class Variants:
         self._compiled: dict[Variant, Compiled] = {}
         self._needed_values: set[str] = set()
         self._needed_axes: set[Axis] = set(fixed)
-        self._lock = threading.Lock()
+        self._lock = new_lock(outer=True)
 
     def get(self, variant: Variant) -> Compiled:
         with self._lock:

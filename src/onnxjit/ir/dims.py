@@ -13,8 +13,10 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 from functools import cached_property, lru_cache
 from operator import itemgetter
-from typing import Any, Literal, TypeAlias
+from typing import Any, Literal, TypeAlias, TypeVar
 from weakref import WeakValueDictionary
+
+from onnxjit.locks import new_lock
 
 Function = Literal["div", "min", "max", "nonnegative", "group"]
 
@@ -26,6 +28,15 @@ MOST_ELEMENTS = LARGEST // 2
 
 _REMEMBERED = 8192
 _interned: WeakValueDictionary[object, Any] = WeakValueDictionary()
+_interning = new_lock()
+_E = TypeVar("_E", bound="Expr")
+
+
+def _intern(key: object, finished: _E) -> _E:
+    """`finished`, unless another thread has just made the same expression."""
+    with _interning:
+        first: _E = _interned.setdefault(key, finished)
+    return first
 
 
 class Expr:
@@ -96,10 +107,11 @@ class Symbol(Expr):
         key = (name, low, high, extent)
         self: Symbol | None = _interned.get(key)
         if self is None:
-            self = _interned[key] = super().__new__(cls)
+            self = super().__new__(cls)
             self.text, self.low, self.high, self.extent = key
             self.symbols = frozenset([self])
             self.terms = {(self,): 1}
+            self = _intern(key, self)
         return self
 
 
@@ -115,11 +127,12 @@ class Call(Expr):
     def __new__(cls, function: Function, args: Shape, low: int, high: int) -> Call:
         self: Call | None = _interned.get((function, args))
         if self is None:
-            self = _interned[function, args] = super().__new__(cls)
+            self = super().__new__(cls)
             self.function, self.args, self.low, self.high = function, args, low, high
             self.text = f"{'' if function == 'group' else function}({', '.join(map(str, args))})"
             self.symbols = symbols_in(args)
             self.terms = {(self,): 1}
+            self = _intern((function, args), self)
         return self
 
 
@@ -165,13 +178,14 @@ def polynomial(parts: Mapping[Monomial, int]) -> Dim:
     key = frozenset(kept.items())
     self: Expr | None = _interned.get(key)
     if self is None:
-        self = _interned[key] = Expr()
+        self = Expr()
         self.terms, self.low, self.high, self.symbols = {}, 0, 0, frozenset()
         for _, monomial, low, high, symbols in sorted(map(_facts, kept), key=itemgetter(0)):
             factor = self.terms[monomial] = kept[monomial]
             self.low += factor * (low if factor > 0 else high)
             self.high += factor * (high if factor > 0 else low)
             self.symbols |= symbols
+        self = _intern(key, self)
     return self
 
 

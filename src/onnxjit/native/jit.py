@@ -2,10 +2,8 @@
 
 import ctypes
 import io
-import itertools
 import sys
 from collections.abc import Iterable, Iterator, Mapping
-from functools import cache
 from typing import TYPE_CHECKING, Any
 
 import llvmlite.binding as llvm
@@ -15,8 +13,6 @@ from onnxjit.native.target import Target
 if TYPE_CHECKING:  # Loading code must not wait for the modules that write it.
     from onnxjit.native.function import Function
     from onnxjit.native.values import Value
-
-_library_numbers = itertools.count()
 
 
 def bundle(objects: Iterable[bytes]) -> bytes:
@@ -30,8 +26,8 @@ def _unbundle(code: bytes) -> Iterator[bytes]:
         yield stream.read(length)
 
 
-@cache
-def _linker() -> Any:
+def _new_linker() -> Any:
+    """A shared one would keep 10 KB for each library that it had ever loaded."""
     llvm.initialize_native_target()
     llvm.initialize_native_asmprinter()
     # The older linker may put an object's code and data further apart than instructions can reach.
@@ -55,7 +51,8 @@ class Library:
             builder.import_symbol(name, address)
         for name in exports:
             builder.export_symbol(name)
-        self._tracker = builder.link(_linker(), f"onnxjit{next(_library_numbers)}")
+        self._linker = _new_linker()
+        self._tracker = builder.link(self._linker, "onnxjit")
 
     def __getitem__(self, name: str) -> int:
         address: int = self._tracker[name]

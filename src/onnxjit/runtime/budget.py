@@ -1,9 +1,9 @@
 """Counts the memory that a session's arenas hold, and keeps it under a limit."""
 
-import threading
 from weakref import WeakKeyDictionary
 
 from onnxjit.errors import RunError
+from onnxjit.locks import new_lock
 from onnxjit.runtime.cores import usable_memory
 
 
@@ -21,7 +21,7 @@ class Budget:
     def __init__(self, limit: int | None = None) -> None:
         self.limit, self.peak = limit, 0
         self._held: WeakKeyDictionary[object, int] = WeakKeyDictionary()
-        self._lock = threading.RLock()
+        self._lock = new_lock()
 
     @property
     def used(self) -> int:

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from onnxjit.native.function import Variable
-from onnxjit.native.values import F32, F64, I32, I64, Value, intrinsic, multiply_add
+from onnxjit.native.values import F32, F64, I32, I64, U32, Value, intrinsic, multiply_add
 
 LOWEST_POWER = -88.0
 """From here down, `exp_below_zero` is exactly 0."""
@@ -47,8 +47,9 @@ _TANH = (
 
 
 def _polynomial(x: Value, coefficients: Sequence[float]) -> Value:
-    result = x.like(coefficients[-1])
-    for coefficient in coefficients[-2::-1]:
+    *lower, second, first = coefficients
+    result = x + second if first == 1 else multiply_add(x, first, second)
+    for coefficient in reversed(lower):
         result = multiply_add(result, x, coefficient)
     return result
 
@@ -120,9 +121,12 @@ def acos(x: Value) -> Value:
 
 
 def _saturating(x: Value, limit: float, top: Sequence[float], bottom: Sequence[float]) -> Value:
-    # Just past the limit the fit exceeds 1, so the clamp makes the tails exact.
-    x = x.at_least(-limit * 1.1).at_most(limit * 1.1)
-    ratio = x * _polynomial(x * x, top) / _polynomial(x * x, bottom)
+    # Just past the limit the fit exceeds 1, so the last clamp makes the tails exact. Integer
+    # minima, and a leading coefficient of 1, leave more of the multipliers' ports free.
+    most = int(np.float32((limit * 1.1) ** 2).view(np.int32))
+    square = (x * x).bits_as(U32).at_most(most).bits_as(F32)
+    upper, lower = ([c / top[-1] for c in each] for each in (top, bottom))
+    ratio = x * _polynomial(square, upper) / _polynomial(square, lower)
     return ratio.at_least(-1).at_most(1)
 
 

@@ -9,7 +9,7 @@ from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 
 import numpy as np
 import pytest
-from harness import assert_same, normal, parse
+from harness import assert_same, normal, oracle, parse
 
 import onnxjit
 from onnxjit.api.feeds import prepare
@@ -175,6 +175,19 @@ def test_terminate_ends_an_endless_loop():
     threading.Timer(0.1, setattr, (options, "terminate", True)).start()
     with pytest.raises(onnxjit.RunError, match="terminate"):
         session.run(None, {"x": [1, 2], "going": True}, options)
+
+
+def test_small_values_leave_the_large_slots_to_large_ones():
+    layers = " ".join(
+        f"wide{i} = MatMul(x{i}, up) narrow{i} = MatMul(wide{i}, down) "
+        f"turned{i} = Softmax<axis=0>(narrow{i}) x{i + 1} = Add(turned{i}, x{i})"
+        for i in range(4)
+    )
+    up, down, x = normal(64, 512) / 8, normal(512, 64) / 20, normal(100, 64)
+    model = parse(f"g (float[n, 64] x0) => (x4) {{ {layers} }}", up=up, down=down)
+    session = onnxjit.load(model, threads=1, optimize="basic")
+    assert_same([session(x)], oracle(model, {"x0": x}))
+    assert session.memory.arena < 2 * 100 * 512 * 4
 
 
 TWO = parse("g (float[n, m] x) => (y, z) { h = Neg(x) y = Add(h, h) z = Transpose(x) }")

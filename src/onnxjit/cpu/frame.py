@@ -48,33 +48,29 @@ class Frame:
         return self._slots[buffer]
 
     def share_slots(self, steps: list[k.Step], kept: Sequence[Buffer]) -> None:
+        """The largest buffers choose first, and smaller ones fill the gaps that they leave."""
         starts, ends = _lifetimes(steps)
-        events = [(time, False, buffer) for buffer, time in starts.items()]
-        events += [(time, True, buffer) for buffer, time in ends.items() if buffer in starts]
-        capacities: dict[int, int] = {}
-        free: list[int] = []
-        last_sizes: dict[int, Dim] = {}
-        for _, is_end, buffer in sorted(events, key=lambda event: event[:2]):
-            exact = buffer.size * buffer.dtype.itemsize
-            size = dims.typical(exact)
-            if buffer in kept:
-                continue
-            if is_end:
-                free.append(self._slots[buffer])
-                continue
-            # The slot freed last is likeliest to be in the cache, if it is about the right size.
-            fitting = [
-                slot for slot in free[::-1][:32] if size <= capacities[slot] <= 16 * size + 4096
-            ]
-            # After a buffer of the same size, each thread gets back the part that it had.
-            fitting.sort(key=lambda slot: last_sizes[slot] != exact)
-            if fitting or free:
-                self._slots[buffer] = (
-                    fitting[0] if fitting else max(free[-32:], key=capacities.__getitem__)
+        excluded = set(kept)
+        sizes = {x: x.size * x.dtype.itemsize for x in starts if x not in excluded}
+        typical = {size: dims.typical(size) for size in set(sizes.values())}
+        largest: dict[int, Dim] = {}
+        # A bit for each step in which a slot is in use, and for some in which all slots are.
+        busy: dict[int, int] = {}
+        full = -1
+        for buffer, size in sorted(sizes.items(), key=lambda item: -typical[item[1]]):
+            before = (1 << starts[buffer]) - 1
+            life = (2 << ends[buffer]) - 1 - before
+            if free := [] if full & life else [slot for slot in busy if not busy[slot] & life]:
+                # After a buffer of the same size, each thread gets back the part that it had.
+                # The slot that was used last is likeliest to be in the cache.
+                self._slots[buffer] = max(
+                    free,
+                    key=lambda slot: (largest[slot] == size, (busy[slot] & before).bit_length()),
                 )
-                free.remove(self._slots[buffer])
-            capacities[self.slot(buffer)] = max(size, capacities.get(self.slot(buffer), 0))
-            last_sizes[self.slot(buffer)] = exact
+            else:
+                largest[self.slot(buffer)], busy[self.slot(buffer)] = size, 0
+                full &= life
+            busy[self.slot(buffer)] |= life
 
 
 def _lifetimes(steps: list[k.Step]) -> tuple[dict[Buffer, int], dict[Buffer, int]]:

@@ -16,7 +16,6 @@ from onnxjit.ir.primitives import FINITE, Parameter, subgraphs
 from onnxjit.kernels.fusion import fuse
 from onnxjit.kernels.lower import lower
 from onnxjit.kernels.program import Program
-from onnxjit.kernels.tables import lookup_tables
 from onnxjit.kernels.text import Printer
 from onnxjit.native.target import host_target
 from onnxjit.passes.optimize import optimize as simplify
@@ -71,7 +70,4 @@ def build(
     program = to_kernels(graph, fused=optimize == "all")
     finite = optimize == "all" and FINITE not in refuted
     machine = Machine(host_target(), threads, finite, bfloat16=precision == "bf16")
-    image = compile_program(program, machine)
-    tables = {id(buffer.array) for buffer in lookup_tables(program.steps)}
-    image.tables = frozenset(word for word, x in image.constants.items() if id(x) in tables)
-    return Executable(image)
+    return Executable(compile_program(program, machine))

@@ -10,6 +10,7 @@ from onnxjit.ir import dims
 from onnxjit.ir.dims import Symbol
 from onnxjit.ir.primitives import Guard
 from onnxjit.kernels import program as k
+from onnxjit.kernels.tables import lookup_tables
 from onnxjit.native.emit import compile_module
 from onnxjit.native.function import Module
 from onnxjit.runtime.image import Image, Place
@@ -42,6 +43,7 @@ def compile_program(program: k.Program, machine: Machine) -> Image:
         entry.define(driver.define(checks), driver.define(steps))
 
     image.code, image.imports = compile_module(define, machine.target, machine.threads)
+    image.tables = frozenset(map(frame.slot, lookup_tables(steps)))
     image.inputs = {n: Place(frame.slot(x), x.dtype, x.shape) for n, x in program.inputs.items()}
     image.outputs = [Place(frame.slot(x), x.dtype, shape) for x, shape in program.outputs]
     return image

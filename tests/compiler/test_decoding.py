@@ -91,3 +91,21 @@ def test_heads_that_share_only_their_keys_stay_apart():
         deep=[1, 4, -1, 32],
     )
     assert sharing_of(model) == Sharing(entries=1, rows=1)
+
+
+def test_a_float16_cache_is_read_where_it_lies():
+    model = parse(
+        f"""g (float16[2, m, 32] q, float16[2, n, 32] k, float16[2, n, 32] v) => (y) {{
+            t = Transpose<perm=[0, 2, 1]>(k) scaled = Mul(t, half) s = MatMul(q, scaled)
+            odds = Softmax(s) {CLEARED} y = MatMul(p, v)
+        }}""",
+        half=np.float16(0.5),
+        zero=np.float16(0),
+    )
+    found = levels(model)
+    (reader,) = (x.kernel for x in found.launches if found.program.inputs["k"] in x.reads())
+    assert isinstance(reader, Chain)
+    for rows in (1, 9):
+        q, k, v = (normal(2, n, 32, seed=i, dtype=np.float16) for i, n in enumerate((rows, 70, 70)))
+        expected = softmax(q.astype(float) @ k.swapaxes(1, 2) / 2) @ v
+        assert_same(found.session(q, k, v), expected.astype(np.float16), rtol=1e-3)

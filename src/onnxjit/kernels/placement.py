@@ -2,7 +2,7 @@
 
 from onnxjit.ir import dims
 from onnxjit.ir import primitives as p
-from onnxjit.ir.dtypes import is_float
+from onnxjit.ir.dtypes import is_float, widened
 from onnxjit.ir.graph import Graph, Node, Tensor
 
 _DEEPEST = 40
@@ -109,16 +109,23 @@ def scalars_to_load(graph: Graph) -> set[Tensor]:
 
 
 def _scaled_right_operands(graph: Graph) -> set[Tensor]:
-    """Attention's scaled keys. A product copies its right operand anyway, and can scale it then."""
+    """Attention's scaled or widened keys. A product can do that as it reads its right operand."""
     scaled = set()
     for node in graph.nodes:
         if isinstance(node.primitive, p.Contract) and not _is_constant(node.inputs[0]):
-            x = node.inputs[1]
-            while isinstance(x.node.primitive, VIEWS):
-                x = x.node.inputs[0]
+            x = _behind_views(node.inputs[1])
             if x.node.primitive == p.Map("mul") and any(y.size == 1 for y in x.node.inputs):
                 scaled.add(x)
+                x = _behind_views(x.node.inputs[x.node.inputs[0].size == 1])
+            if x.node.primitive == p.Map("cast") and widened(x.node.inputs[0].dtype) == x.dtype:
+                scaled.add(x)
     return scaled
+
+
+def _behind_views(x: Tensor) -> Tensor:
+    while isinstance(x.node.primitive, VIEWS):
+        x = x.node.inputs[0]
+    return x
 
 
 def _is_constant(x: Tensor) -> bool:

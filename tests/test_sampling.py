@@ -31,6 +31,7 @@ def odds(logits, temperature=1.0, top_k=0, top_p=1.0):
         {"top_k": 9999},
         {"top_p": 0.5},
         {"top_p": 1e-9},
+        {"top_p": 0.99},
         {"temperature": 3, "top_k": 20, "top_p": 0.7},
     ],
 )

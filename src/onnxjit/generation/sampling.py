@@ -55,18 +55,23 @@ class Sampling:
         with np.errstate(over="ignore", under="ignore"):
             weights = np.exp((logits - peak) / np.float32(min(max(self.temperature, 1e-30), 1e30)))
         if self.top_p < 1:
-            weights *= weights >= _least_in_nucleus(weights, self.top_p)
+            kept = _nucleus(weights, self.top_p)
+            tokens, weights = kept if tokens is None else tokens[kept], weights[kept]
         drawn = _draw(weights, random)
         return drawn if tokens is None else int(tokens[drawn])
 
 
-def _least_in_nucleus(weights: Array, share: float) -> float:
-    """The last of the fewest, largest weights that have this share of the sum."""
+def _nucleus(weights: Array, share: float) -> Array:
+    """Where the fewest, largest weights are that have this share of the sum."""
     total = float(weights.sum())
-    # Even all of the smaller ones together fit into what is left out.
-    likely = np.sort(weights[weights >= (1 - share) * total / (2 * len(weights))])[::-1]
+    # The few largest usually do. Those below the last bound all fit into what is left out.
+    for least in (1e-3, 1e-4, (1 - share) / (2 * len(weights))):
+        likely = weights[weights >= least * total]
+        if likely.sum() >= share * total:
+            break
+    likely = np.sort(likely)[::-1]
     last = int(np.searchsorted(likely.cumsum(dtype=np.float64), share * total))
-    return float(likely[min(last, len(likely) - 1)])
+    return np.flatnonzero(weights >= likely[min(last, len(likely) - 1)])
 
 
 def _draw(weights: Array, random: np.random.Generator) -> int:

@@ -107,5 +107,6 @@ def test_a_float16_cache_is_read_where_it_lies():
     assert isinstance(reader, Chain)
     for rows in (1, 9):
         q, k, v = (normal(2, n, 32, seed=i, dtype=np.float16) for i, n in enumerate((rows, 70, 70)))
-        expected = softmax(q.astype(float) @ k.swapaxes(1, 2) / 2) @ v
+        odds = softmax(q.astype(float) @ k.swapaxes(1, 2) / 2).astype(np.float16)
+        expected = odds.astype(float) @ v
         assert_same(found.session(q, k, v), expected.astype(np.float16), rtol=1e-3)

@@ -2,6 +2,7 @@
 
 import json
 import queue
+import threading
 from pathlib import Path
 
 import numpy as np
@@ -258,3 +259,20 @@ def test_profiling_writes_an_event_for_each_run(engine, tmp_path):
 def test_private_attributes_that_libraries_read_are_alike(sessions):
     for name in "_model_path", "_providers", "_provider_options":
         assert getattr(sessions[0], name) == getattr(sessions[1], name)
+
+
+@pytest.mark.parametrize("linger", [0, 0.05])
+def test_callbacks_may_wait_for_each_other_and_none_is_lost(monkeypatch, linger):
+    monkeypatch.setattr("onnxjit.api.compat.callers._LINGER_SECONDS", linger)
+    session = onnxjit.InferenceSession(parse("g (float[n] x) => (y) { y = Neg(x) }"))
+    together, answers = threading.Barrier(4, timeout=60), queue.SimpleQueue()
+
+    def callback(results, number, error):
+        together.wait()
+        answers.put((number, results[0].item(), error))
+
+    for start in range(0, 200, 4):
+        for number in range(start, start + 4):
+            session.run_async(None, {"x": [number]}, callback, number)
+        found = sorted(answers.get(timeout=60) for _ in range(4))
+        assert found == [(number, -number, "") for number in range(start, start + 4)]

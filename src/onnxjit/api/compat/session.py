@@ -1,13 +1,13 @@
 """`InferenceSession`, over `Session`."""
 
 import os
-import threading
 import warnings
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
+from onnxjit.api.compat.callers import call_soon
 from onnxjit.api.compat.environment import CPU
 from onnxjit.api.compat.errors import specific
 from onnxjit.api.compat.options import GraphOptimizationLevel, RunOptions, SessionOptions
@@ -132,7 +132,7 @@ class InferenceSession:
                 results, problem = [], str(error) or repr(error)
             callback(results, user_data, problem)
 
-        threading.Thread(target=work).start()
+        call_soon(work)
 
     def run_with_ort_values(
         self,

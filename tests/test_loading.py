@@ -1,7 +1,10 @@
 """Where a model may come from, and what is said of one that cannot be loaded."""
 
 import io
+import os
 import pickle
+import subprocess
+import sys
 import zipfile
 
 import numpy as np
@@ -73,6 +76,56 @@ def test_external_data_may_be_in_a_subfolder(split):
     split.with_name("weights.bin").rename(split.parent / "data" / "weights.bin")
     point_at(split, "data/weights.bin")
     assert_is_the_layer(split)
+
+
+def test_folders_and_external_data_may_have_spaces_and_accents(split):
+    split.with_name("weights.bin").rename(split.with_name("poids répétés.bin"))
+    point_at(split, "poids répétés.bin")
+    assert_is_the_layer(split.parent.rename(split.parent.with_name("mes modèles")) / split.name)
+
+
+@pytest.mark.parametrize(
+    "entries", [{"offset": -4}, {"offset": 2**63}, {"length": -1}, {"length": 44}, {"offset": "x"}]
+)
+def test_a_wrong_offset_or_length_is_refused(split, entries):
+    model = onnx.load(split, load_external_data=False)
+    for entry in model.graph.initializer[0].external_data:
+        entry.value = str(entries.get(entry.key, entry.value))
+    split.write_bytes(model.SerializeToString())
+    assert "'w'" in refusal(split)
+
+
+def test_a_model_of_over_2_gb_loads(split):
+    """The file is sparse, and the weights lie at its far end."""
+    model, start = onnx.load(split, load_external_data=False), 2**31 + 4096
+    for tensor in model.graph.initializer:
+        offset = next(entry for entry in tensor.external_data if entry.key == "offset")
+        offset.value = str(int(offset.value) + start)
+    split.write_bytes(model.SerializeToString())
+    data = split.with_name("weights.bin").read_bytes()
+    with split.with_name("weights.bin").open("wb") as file:
+        file.seek(start)
+        file.write(data)
+    assert_is_the_layer(split)
+
+
+def test_names_that_are_not_utf_8_are_kept_readable():
+    model = parse("g (float[3] QQ) => (y) { y = Neg(QQ) }")
+    session = onnxjit.load(model.SerializeToString().replace(b"QQ", b"Q\xe9"))
+    assert_same(session.run({r"Q\xe9": X[0]}), {"y": -X[0]})
+
+
+def test_loading_and_running_a_file_opens_no_socket(split, tmp_path):
+    script = f"""if True:
+        import sys
+        sys.addaudithook(lambda event, _: event.startswith("socket.") and print(event))
+        import onnxjit
+        for _ in range(2):
+            print(onnxjit.load({str(split)!r})([[1, 2, 3]]).shape)
+    """
+    environment = os.environ | {"ONNXJIT_CACHE": str(tmp_path / "cache")}
+    printed = subprocess.check_output([sys.executable, "-c", script], env=environment, text=True)
+    assert printed == "(1, 4)\n" * 2
 
 
 def test_a_hugging_face_cache_of_links_loads(split, tmp_path):

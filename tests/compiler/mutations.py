@@ -3,6 +3,7 @@
 import contextlib
 import io
 import resource
+import signal
 import warnings
 from collections import defaultdict
 from pathlib import Path
@@ -161,12 +162,30 @@ def describe(seed):
     return f"{data}\n{feeds}"
 
 
+@contextlib.contextmanager
+def _stopped_if_looping(session):
+    """A loop with a vast count of trips is valid. It has to stop at Ctrl-C."""
+    if " Loop" not in session.summary():
+        yield
+        return
+    before = signal.signal(signal.SIGVTALRM, signal.default_int_handler)
+    try:
+        with contextlib.suppress(KeyboardInterrupt):
+            signal.setitimer(signal.ITIMER_VIRTUAL, 1)
+            yield
+    finally:
+        signal.setitimer(signal.ITIMER_VIRTUAL, 0)
+        signal.signal(signal.SIGVTALRM, before)
+
+
 def check(seed):
     """The text of the error, or None if the model runs."""
     data, feeds = mutated(seed)
     with guarded(at_end=seed % 4 > 0) as guards, warnings.catch_warnings(action="ignore"):
         try:
-            onnxjit.load(data, threads=1).run(guards.feeds(feeds))
+            session = onnxjit.load(data, threads=1)
+            with _stopped_if_looping(session):
+                session.run(guards.feeds(feeds))
         except onnxjit.OnnxJitError as error:
             return str(error)
     return None

@@ -20,6 +20,9 @@ from onnxjit.kernels.softmax import find_softmax
 _ROWS = 24
 """A multiple of every tile's height."""
 
+_LONGEST_CUT = 1 << 25
+"""In scores. Ctrl-C has to wait for the end of a cut."""
+
 _FEWEST_PACKED_ROWS = 4
 """Fewer queries than this, as when decoding, do not repay packing the keys and values."""
 
@@ -61,6 +64,7 @@ def schedule_chain(kernel: Chain, machine: Machine) -> Schedule:
     uneven = dims.below(0, heads % threads) * dims.below(heads, 8 * threads)
     prepacked = [isinstance(gemm.right, Packed) for gemm in gemms]
     wanted = 8 * threads if all(prepacked) else dims.choose(uneven, threads, 1)
+    wanted = larger(wanted, rows * extent(kernel.scores.column) // _LONGEST_CUT)
     cuts = grouped(larger(smaller(wanted, blocks), 1))
     packs = 1 if any(prepacked) else dims.at_most(_FEWEST_PACKED_ROWS, rows)
 

@@ -100,9 +100,9 @@ def schedule_stencil(stencil: Stencil, machine: Machine) -> Schedule:
 def _in_strips(units: Span, blocks: Value, strip: int) -> Iterator[tuple[Value, Value]]:
     """Each row and block, down one strip of blocks at a time, so a window's lines stay cached."""
     f = blocks.function
-    top, bottom = (unsigned_quotient(unit, blocks) for unit in (units.start, units.stop - 1))
+    top, bottom = (unsigned_quotient(n, blocks) for n in (units.start, units.stop + blocks - 1))
     for some in Span.up_to(blocks).pieces(strip):
-        with f.loop(top, bottom + 1) as row:
+        with f.loop(top, bottom) as row:
             start, stop = (unit - row * blocks for unit in units)
             with f.loop(some.start.at_least(start), some.stop.at_most(stop)) as block:
                 yield row, block

@@ -8,7 +8,7 @@ import numpy as np
 from onnxjit.errors import RunError
 from onnxjit.ir.dims import Symbol
 from onnxjit.ir.dtypes import INT64, OBJECT, Array, DType
-from onnxjit.ir.evaluate import call_host, concrete
+from onnxjit.ir.evaluate import call_host, concrete, within_memory
 from onnxjit.runtime import image as layout
 from onnxjit.runtime.budget import Budget, require_memory
 from onnxjit.runtime.handles import Handles
@@ -45,7 +45,8 @@ class Service:
             action = self.image.requests[request - layout.FIRST_REQUEST]
             if not isinstance(action, HostCall):
                 raise action.check.failure(self.sizes(), action.origin)
-            self._call_host(action)
+            with within_memory(action.origin):
+                self._call_host(action)
 
     def sizes(self) -> dict[Symbol, int]:
         return dict(zip(self.image.symbols, self.frame[list(self.image.symbols.values())].tolist()))

@@ -406,3 +406,28 @@ def test_cache_counts_and_clears_only_its_own_files(monkeypatch):
     assert answer("cache")["bytes"] == size > 0
     assert answer("cache --clear")["removed_bytes"] == size
     assert [path.name for path in Path("store").iterdir()] == ["notes.txt"]
+
+
+def test_profile_counts_only_the_rows_of_a_table_that_are_read():
+    text = "g (int64[n] ids) => (y) { [lookup] y = Gather(table, ids) }"
+    onnx.save(parse(text, table=normal(1000, 64)), "m.onnx")
+    moved = sum(x["bytes"] for x in answer("profile m.onnx --dim n=3 --runs 1")["kernels"])
+    assert 2 * 3 * 64 * 4 <= moved < 3 * 3 * 64 * 4
+
+
+PAGE = (Path(__file__).parent.parent / "docs" / "command-line.md").read_text(encoding="utf-8")
+
+
+@pytest.mark.parametrize("line", re.findall(r"^onnxjit (\w+ model\.onnx.*)", PAGE, re.M))
+def test_the_commands_in_the_manual_run(line):
+    if ".svg" in line and not shutil.which("dot"):
+        line = line.replace(".svg", ".dot")
+    text = (
+        "g (float[batch, 4] x) => (float[batch, 32] y) { hidden = MatMul(x, w) y = Relu(hidden) }"
+    )
+    onnx.save(parse(text, w=W), "model.onnx")
+    np.savez("inputs.npz", x=X)
+    printed = cli(line.replace("--seconds 5", "--seconds 0")).stdout
+    written = re.findall(r"(?:-o|--trace) (\S+)", line)
+    assert printed or written
+    assert all(Path(name).stat().st_size for name in written)

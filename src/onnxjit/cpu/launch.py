@@ -25,6 +25,7 @@ from onnxjit.ir.primitives import FINITE, Guard
 from onnxjit.kernels import program as k
 from onnxjit.kernels.rebase import rebased
 from onnxjit.kernels.scalar import Buffer, Packed
+from onnxjit.kernels.tables import elements_used
 from onnxjit.kernels.text import Printer
 from onnxjit.native.function import Module
 from onnxjit.native.jit import clock
@@ -136,7 +137,9 @@ class Launchers:
                 self._define_kernel(name, plan, work, operands)
                 self._define_launch(name, plan, work, operands, filled)
         f, name, launches = frame.function, self._names[key], self._frame.image.launches
-        traffic = dims.total(x.size * x.dtype.itemsize for x in buffers if x not in private)
+        traffic = dims.total(
+            elements_used(step.kernel, x) * x.dtype.itemsize for x in buffers if x not in private
+        )
         launches.append(LaunchInfo(name, step.origins, k.operations(step.kernel), traffic))
         slots = [0 if x in private else self._frame.slot(x) for x in buffers]
         offsets = (starts.get(x, 0) * x.dtype.itemsize for x in buffers)

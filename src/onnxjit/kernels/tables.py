@@ -1,6 +1,7 @@
 """Finds the constants of which a run reads only a few rows, such as a transformer's embeddings."""
 
 from onnxjit.ir import dims
+from onnxjit.ir.dims import Dim
 from onnxjit.kernels import program as k
 from onnxjit.kernels import scalar
 from onnxjit.kernels.scalar import Buffer
@@ -12,7 +13,9 @@ _OPERATIONS_PER_ELEMENT = 10_000
 
 
 def lookup_tables(steps: list[k.Step]) -> list[Buffer]:
-    kernels = {x: x.kernel for x in k.every_step(steps) if isinstance(x, k.Launch)}
+    kernels: dict[k.Step, k.Kernel] = {
+        x: x.kernel for x in k.every_step(steps) if isinstance(x, k.Launch)
+    }
     readers: dict[Buffer, list[k.Step]] = {}
     for step in k.every_step(steps):
         for buffer in step.reads():
@@ -24,17 +27,28 @@ def lookup_tables(steps: list[k.Step]) -> list[Buffer]:
     allowed //= _OPERATIONS_PER_ELEMENT
 
     def is_table(buffer: Buffer) -> bool:
-        elements = 0
-        for step in readers[buffer]:
-            if not (isinstance(step, k.Launch) and isinstance(step.kernel, k.Store | k.Rows)):
-                return False
-            for store in k.stores(step.kernel):
-                loads = [x for x in scalar.loads(store.value) if x.buffer is buffer]
-                if not all(load.lookups for load in loads):
-                    return False
-                loops = store.loops + (store.fold.loops if store.fold else ())
-                loops += (step.kernel.row,) if isinstance(step.kernel, k.Rows) else ()
-                elements += len(loads) * dims.typical(k.trips(loops))
-        return elements <= allowed
+        counts = [_loaded(kernels.get(step), buffer) for step in readers[buffer]]
+        known = [dims.typical(count) for count in counts if count is not None]
+        return len(known) == len(counts) and sum(known) <= allowed
 
     return list(filter(is_table, readers))
+
+
+def elements_used(kernel: k.Kernel, buffer: Buffer) -> Dim:
+    """All of them, but for a constant of which the kernel reads fewer."""
+    is_large = buffer.array is not None and buffer.array.size > 4096
+    count = _loaded(kernel, buffer) if is_large else None
+    return buffer.size if count is None else dims.smaller(count, buffer.size)
+
+
+def _loaded(kernel: k.Kernel | None, buffer: Buffer) -> Dim | None:
+    """How many elements of `buffer` the kernel reads, unless it is a product or the like."""
+    if not isinstance(kernel, k.Store | k.Rows):
+        return None
+    elements: Dim = 0
+    for store in k.stores(kernel):
+        loads = [x for x in scalar.loads(store.value) if x.buffer is buffer]
+        loops = store.loops + (store.fold.loops if store.fold else ())
+        loops += (kernel.row,) if isinstance(kernel, k.Rows) else ()
+        elements += len(loads) * k.trips(loops)
+    return elements

@@ -40,3 +40,10 @@ def test_a_transpose_reads_nothing_for_the_rows_that_a_short_strip_lacks():
     x, b = normal(16, 9), normal(9, 1)
     with literal_llvm(), guarded() as guards:
         assert_same(onnxjit.load(model).run(guards.feeds({"x": x, "b": b})), {"y": x.T + b})
+
+
+def test_a_kernel_with_an_empty_loop_between_others_compiles():
+    model = parse("""g (float[0, 8193, n] x, float[m, 1, 1, 1] b) => (y) {
+        t = Transpose<perm = [2, 0, 1]>(x) y = Add(t, b)
+    }""")
+    assert onnxjit.load(model)(normal(0, 8193, 2), normal(3, 1, 1, 1)).shape == (3, 2, 0, 8193)

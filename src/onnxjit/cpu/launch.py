@@ -157,7 +157,8 @@ class Launchers:
         scratch = common.moved(thread * site.dim(plan.scratch))
         if plan.tasks == 1 and dims.below(work, polling.WATCHED_WORK) == 1:
             index, count = f.constant(0), f.constant(1)
-        plan.body(site, Task(index, count, scratch, word(frame, layout.NOT_FINITE), common))
+        if plan.size != 0:
+            plan.body(site, Task(index, count, scratch, word(frame, layout.NOT_FINITE), common))
 
     def _define_launch(
         self,

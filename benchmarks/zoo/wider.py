@@ -13,7 +13,9 @@ from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
+import assorted
 import numpy as np
+import tabular
 import torch
 import transformers
 import zoo
@@ -309,6 +311,7 @@ RECIPES: dict[str, Recipe] = {
     "dinov2-fp16": partial(derived, "dinov2-script", to_fp16),
     "resnet18-fp16": partial(derived, "resnet18", to_fp16),
 }
+RECIPES |= assorted.RECIPES | tabular.RECIPES
 
 if __name__ == "__main__":
     zoo.ROOT = Path(os.environ.get("ONNX_ZOO", Path.home() / ".cache" / "onnx-zoo-wider"))

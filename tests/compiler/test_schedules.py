@@ -349,3 +349,9 @@ def test_windows_over_images_with_their_channels_last(node):
     check = on_any_threads(parse(text, square=whole(19, 1, 5, 5)))
     for batch, height, width in [(0, 5, 6), (2, 4, 6), (1, 5, 8), (3, 7, 17), (1, 9, 700)]:
         check(whole(batch, height, width, 19), tolerance=1e-6)
+
+
+def test_a_few_lines_that_are_long_enough_to_cut():
+    text = "g (float[n, 2, 3000] x) => (y) { y = Transpose<perm = [1, 0, 2]>(x) }"
+    on_any_threads(parse(text))(whole(3, 2, 3000))
+    on_any_threads(parse(text.replace("n,", "3,")))(whole(3, 2, 3000))

@@ -101,6 +101,47 @@ def test_winograd_on_bytes_is_exact_and_never_overflows(weights, used):
     assert_same(found.session(x), np.einsum("nchwij,fcij->nfhw", windows, w))
 
 
+@pytest.mark.parametrize(
+    ("weights", "attributes", "columns"),
+    [
+        ((3, 16, 5, 5), {"pads": [2, 1, 0, 3], "dilations": [1, 2], "strides": [2, 1]}, 15),
+        ((1, 8, 3, 3), {"pads": [1] * 4}, 9),
+        ((1, 32, 7), {"auto_pad": "SAME_LOWER"}, 7),
+        ((5, 16, 3, 3), {}, 5),
+        ((4, 16, 3, 3), {"strides": [1, 2]}, 4),
+        ((4, 7, 3, 3), {}, 4),
+    ],
+)
+def test_taps_become_columns_where_filters_are_few(weights, attributes, columns):
+    x = normal(2, weights[1], *[13, 18][: len(weights) - 2])
+    model, feeds = one_node("Conv", {"x": x, "w": normal(*weights)}, constant=["w"], **attributes)
+    launches = checked(model, **feeds).launches
+    assert [k.extent(g.column) for x in launches for g in k.products(x.kernel)] == [columns]
+
+
+def test_an_infinite_weight_still_meets_the_padding():
+    w = np.ones((1, 8, 7), np.float32)
+    w[0, 0, 0] = np.inf
+    x = np.ones((1, 8, 9), np.float32)
+    model, _ = one_node("Conv", {"x": x, "w": w}, constant=["w"], pads=[1, 0])
+    assert_same(onnxjit.load(model)(x), np.float32([[[np.nan, np.inf, np.inf, np.inf]]]))
+
+
+@pytest.mark.parametrize(
+    ("shape", "kept"), [([0, 4, -1], True), ([0, 32, -1], False), ([1, 4, -1], False)]
+)
+def test_a_group_norm_keeps_the_axes_that_pytorch_flattens(shape, kept):
+    model = parse(
+        """g (float[n, 16, h, 10] x) => (y) {
+            flat = Reshape(x, shape) y = InstanceNormalization(flat, gain, gain)
+        }""",
+        shape=shape,
+        gain=normal(shape[1]),
+    )
+    nodes = checked(model, x=normal(2, 16, 6, 10)).graph.nodes
+    assert any(y.rank == 5 for node in nodes for y in node.outputs) == kept
+
+
 def four_bit_product(depth, columns, block, *, zero_points, accuracy_level=4):
     """The model, and the real numbers that its weights stand for."""
     blocks = -(-depth // block)

@@ -129,15 +129,16 @@ def schedule_store(store: k.Store, machine: Machine) -> Schedule:
     # Threads share the outer loops, flattened. Inner ones stay loops while they are short.
     shared = len(loops) - (bool(loops) and not by_rows)
     each = dims.typical(work(store)) // max(dims.typical(trips(loops)), 1)
+    last = extent(loops[-1]) if loops else 1
+    size = _COLUMNS if each >= _LONG_FOLD else _CHUNK
+    chunked = not by_rows and not (isinstance(last, int) and last <= size)
     while (
         shared > 1
+        and not chunked
         and isinstance(inner := trips(loops[shared - 1 :]), int)
         and inner * each <= 4 * _CHUNK
     ):
         shared -= 1
-    last = extent(loops[-1]) if loops else 1
-    size = _COLUMNS if each >= _LONG_FOLD else _CHUNK
-    chunked = not by_rows and not (isinstance(last, int) and last <= size)
     chunks = dims.grouped(dims.ceil_div(last, size)) if chunked else 1
     units = trips(loops[:shared]) * chunks
 

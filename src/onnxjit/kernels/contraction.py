@@ -26,7 +26,7 @@ from onnxjit.kernels.values import Storage, Values, broadcast, source_index
 _FEWEST_COLUMNS = 4
 """With fewer, most lanes of a product's vectors would be idle."""
 
-_SHORTEST_RUN = 12
+_SHORTEST_RUN = 8
 """Following a pointer for each tap costs too much if each leads to fewer elements."""
 
 
@@ -59,7 +59,10 @@ def lower_contraction(values: Values, node: Node, summed: tuple[int, ...]) -> St
         # The copy may spell out axes along which the operand never changes.
         left = scalar.substitute(left, dict.fromkeys(columns, 0))
     batch = tuple(loop for loop in kept if loop not in rows + columns)
-    order = [index.index(loop) for loop in batch + rows + columns]
+    # The groups of a convolution stay inside its pixels, like the channels that they are.
+    groups_inside = is_constant(right) and len(rows) > 1
+    outer = rows + batch if groups_inside else batch + rows
+    order = [index.index(loop) for loop in outer + columns]
     storage = Storage.dense(Buffer(result.dtype, result.shape), result.shape, order)
     depth = nests.ordered_by(_padded_load(left), depth)
     window = _window(left, rows, depth)

@@ -29,6 +29,8 @@ def stored_values(graph: Graph, *, fuse: bool) -> set[Tensor]:
     stored = set()
     free = _free_values(graph) | _scaled_right_operands(graph)
 
+    rereads: set[Tensor] = set()
+
     def use(x: Tensor, site: Site, depth: int) -> None:
         sites[x] = site if sites.setdefault(x, site) == site else _REPEATEDLY
         depths[x] = max(depths.get(x, 0), depth)
@@ -40,7 +42,8 @@ def stored_values(graph: Graph, *, fuse: bool) -> set[Tensor]:
         depth = 0
         if isinstance(node.primitive, INLINABLE):
             (x,) = node.outputs
-            costly = not isinstance(node.primitive, VIEWS) and x not in free
+            cheap = x in free or (fuse and _centres(node) and x not in rereads)
+            costly = not isinstance(node.primitive, VIEWS) and not cheap
             wide = isinstance(node.primitive, p.Concat) and len(node.inputs) > _MOST_INLINE_PARTS
             if depths[x] >= _DEEPEST or wide or (costly and (sites[x] == _REPEATEDLY or not fuse)):
                 stored.add(x)
@@ -48,7 +51,20 @@ def stored_values(graph: Graph, *, fuse: bool) -> set[Tensor]:
                 site, depth = sites[x], depths[x] + 1
         for position, operand in enumerate(node.inputs):
             use(operand, _site_of_operand(node, position, site), depth)
+            stays_inline = site is not node and node.outputs[0] in rereads
+            if stays_inline or _repeats(node, position):
+                rereads.add(operand)
     return stored
+
+
+def _centres(node: Node) -> bool:
+    """Whether it takes a tensor's own mean or peak from it, which is quicker than a store."""
+    if node.primitive != p.Map("sub"):
+        return False
+    x, centre = node.inputs
+    while isinstance(centre.node.primitive, p.Map | p.Reshape | p.Reduce) and centre is not x:
+        centre = centre.node.inputs[0]
+    return centre is x and node.inputs[1].shape != x.shape
 
 
 def _site_of_operand(node: Node, position: int, site: Site) -> Site:

@@ -25,7 +25,10 @@ def as_rows(first: Kernel, second: Kernel) -> Rows | None:
     before, after = _stages(first, row), _stages(second, row)
     if not before or not after or len(before + after) > _MOST_STAGES:
         return None
-    if any(dims.typical(_work(stage)) > _LONGEST_ROW for stage in before + after):
+    # A lone symbol is often a batch of one, whose rows are whole signals that threads must share.
+    works = [_work(stage) for stage in before + after]
+    long = dict.fromkeys(dims.symbols_in(works), 2048) if isinstance(counts[0], Symbol) else {}
+    if any(dims.typical(dims.substitute(work, long)) > _LONGEST_ROW for work in works):
         return None
     lengths = row_lengths(before, row)
     if not _stays_in_row((stage.value for stage in after), row, lengths):

@@ -2,20 +2,26 @@
 
 from collections.abc import Sequence
 
+import numpy as np
+
 from onnxjit.errors import ModelError
 from onnxjit.ir import dims
 from onnxjit.ir.composites import sigmoid
 from onnxjit.ir.dims import Shape
-from onnxjit.ir.dtypes import widened
+from onnxjit.ir.dtypes import is_float, widened
 from onnxjit.ir.elementwise import cast, full
 from onnxjit.ir.graph import Tensor
-from onnxjit.ir.trace import require, static_int
-from onnxjit.ir.views import as_size, concat, narrow, reshape, with_shape
-from onnxjit.ir.windows import Window, convolve, per_axis, plan_windows, spatial
+from onnxjit.ir.reductions import reduce
+from onnxjit.ir.trace import known, require, static_int
+from onnxjit.ir.views import as_size, concat, narrow, reindex, reshape, transpose, with_shape
+from onnxjit.ir.windows import Window, convolve, per_axis, plan_windows, slide, spatial
 from onnxjit.ops.arguments import one_of
 from onnxjit.ops.registry import op
 
 Ints = Sequence[int] | None
+
+_FEW_FILTERS, _ENOUGH_COLUMNS = 4, 8
+"""A matrix product has a column for each filter, and so few would leave most lanes idle."""
 
 
 def per_channel(values: Tensor, x: Tensor, what: str) -> Tensor:
@@ -58,7 +64,42 @@ def conv(
 ) -> Tensor:
     weights, sizes = shaped_kernel(weights, kernel_shape)
     windows = plan_windows(spatial(x), sizes, strides, dilations, pads, auto_pad)
+    if group == 1 and (unfolded := _taps_to_unfold(weights, windows)):
+        return add_bias(_convolve_then_shift(x, weights, windows, unfolded), bias)
     return add_bias(convolve(x, weights, windows, group), bias)
+
+
+def _taps_to_unfold(weights: Tensor, windows: Sequence[Window]) -> int:
+    """How many of the last axes of a kernel with very few filters should count as filters too."""
+    stored = known(weights)
+    if stored is None or not is_float(weights.dtype) or not 0 < len(stored) <= _FEW_FILTERS:
+        return 0
+    # Padding is no longer multiplied, and 0 times infinity would have been NaN.
+    if stored.shape[1] < _ENOUGH_COLUMNS or not np.isfinite(stored).all():
+        return 0
+    count, columns = 0, len(stored)
+    for window, size in zip(windows[::-1], stored.shape[::-1]):
+        if window.stride != 1 or columns >= _ENOUGH_COLUMNS:
+            break
+        count, columns = count + 1, columns * size
+    return count if columns > _FEW_FILTERS else 0
+
+
+def _convolve_then_shift(
+    x: Tensor, weights: Tensor, windows: Sequence[Window], count: int
+) -> Tensor:
+    """Each tap on the last `count` axes is a filter of its own. Their results are then lined up."""
+    kept, rank = weights.rank - count, weights.rank
+    filters, taps = weights.shape[0], weights.shape[kept:]
+    kernel = transpose(weights, [*range(kept, rank), *range(kept)])
+    kernel = reshape(kernel, [filters * dims.product(taps), *weights.shape[1:kept], *[1] * count])
+    points = [Window(1, 1, 1, 0, 0, extent) for extent in x.shape[kept:]]
+    parts = convolve(x, kernel, [*windows[:-count], *points], 1, widened(x.dtype))
+    parts = reshape(parts, [x.shape[0], *taps, filters, *parts.shape[2:]])
+    shifted = slide(parts, windows[-count:])
+    shape = [x.shape[0], filters, *(window.count for window in windows), *taps]
+    terms = reindex(shifted, shape, lambda n, *at: (n, *at[-count:], *at))
+    return cast(reduce("add", terms, range(-count, 0), keep=False), x.dtype)
 
 
 @op("CausalConvWithState")

@@ -8,6 +8,7 @@ from onnxjit.ir.composites import inverse_rms, standardise, widen
 from onnxjit.ir.dtypes import FLOAT64, DType, widened
 from onnxjit.ir.elementwise import apply, cast, equal, sqrt, where
 from onnxjit.ir.graph import Tensor
+from onnxjit.ir.primitives import Reshape
 from onnxjit.ir.reductions import mean, reduce
 from onnxjit.ir.trace import require
 from onnxjit.ir.views import expand, move_axis, reshape, with_shape, wrap_axis
@@ -107,8 +108,23 @@ def _affine_channels(x: Tensor, scale: Tensor, bias: Tensor, dtype: DType) -> Te
 def instance_normalization(
     x: Tensor, scale: Tensor, bias: Tensor, *, epsilon: float = 1e-5
 ) -> Tensor:
-    y, _, _ = standardise(widen(x), range(2, x.rank), epsilon)
-    return _affine_channels(y, scale, bias, x.dtype)
+    groups = _unflattened(x)
+    y, _, _ = standardise(widen(groups), range(2, groups.rank), epsilon)
+    return _affine_channels(reshape(y, x.shape), scale, bias, x.dtype)
+
+
+def _unflattened(x: Tensor) -> Tensor:
+    """PyTorch writes a group norm as an instance norm of flattened groups.
+
+    With their axes back, the groups can stay in the layout of the convolution that made them.
+    """
+    if not isinstance(x.node.primitive, Reshape) or x.rank != 3:
+        return x
+    (image,) = x.node.inputs
+    members = dims.exact_quotient(image.shape[1], x.shape[1]) if image.rank >= 3 else None
+    if members is None or image.shape[0] != x.shape[0]:
+        return x
+    return reshape(image, [*x.shape[:2], members, *image.shape[2:]])
 
 
 @op("GroupNormalization")

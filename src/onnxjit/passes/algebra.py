@@ -81,10 +81,11 @@ def reduce_in_two_steps(node: Node) -> Tensor | None:
     if not isinstance(kind := node.primitive, p.Reduce) or len(kind.axes) < 2:
         return None
     (x,) = node.inputs
-    lengths = [dims.typical(x.shape[axis]) for axis in kind.axes]
+    lengths = [x.shape[axis] for axis in kind.axes]
     if x.dtype not in (FLOAT32, FLOAT64):
         return None
-    if lengths[-1] < 16 or dims.product(lengths[:-1]) == 1 or dims.typical(x.size) < _WORTH_SHARING:
+    short = dims.bounds(lengths[-1])[1] < 16
+    if short or dims.product(lengths[:-1]) == 1 or dims.typical(x.size) < _WORTH_SHARING:
         return None
     return reduce(kind.combiner, reduce(kind.combiner, x, kind.axes[-1]), kind.axes[:-1])
 

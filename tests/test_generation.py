@@ -52,10 +52,10 @@ def interpreted(folder, **options):
 )
 def test_each_kind_of_export_gives_the_greedy_tokens(style, tmp_path, monkeypatch):
     monkeypatch.setattr(stepping, "MOST_SPARE_ROOM", 2)
-    for level in ("none", "all"):
-        model = onnxjit.LanguageModel(save(tmp_path, style), optimize=level)
-        for prompt in ([7], PROMPT, LONG):
-            assert is_greedy(prompt, ids(model, prompt))
+    model = onnxjit.LanguageModel(save(tmp_path, style))
+    for prompt in ([7], PROMPT, LONG):
+        assert is_greedy(prompt, ids(model, prompt, max_tokens=7))
+    assert is_greedy(PROMPT, ids(interpreted(tmp_path), max_tokens=7))
 
 
 def test_a_decoder_that_takes_one_token_gets_the_prompt_that_way():

@@ -24,6 +24,7 @@ END = 2**63 - 1
         ("Tile(x, s)", (1, 16), [1, 2**60]),
         ("Pad(x, s)", (2, 4), [END, 0, END, 0]),
         ('Pad<mode = "reflect">(x, s)', (2, 4), [END, 0, END, 0]),
+        ("Pad(x, s)", (2, 4), [0, -(2**62), 0, 2**62 + 1]),
         ("Resize(x, , , s)", (2, 4), [2**32, 2**32]),
         ("CenterCropPad(x, s)", (2, 4), [0, END]),
         ("Pad(x, s)", (2, 4), [2**32 - 2, 2**32 - 4, 0, 0]),
@@ -55,6 +56,22 @@ def test_input_sizes_whose_product_wraps_to_0_are_refused(node):
     with pytest.raises(RunError, match=r"\[65536, 65536, 65536, 65536\].*more elements"):
         session(normal(2**16))
     assert session(normal(2)).shape == (1, 16)
+
+
+def test_a_split_into_more_parts_than_it_has_outputs_is_refused():
+    model, _ = one_node("Split", {"x": normal(7)}, outputs=3, num_outputs=2**40)
+    with pytest.raises(onnxjit.ModelError, match="num_outputs is 1099511627776, but it has 3"):
+        onnxjit.load(model)
+
+
+def test_n_grams_may_skip_any_distance_but_must_lie_in_their_pool():
+    sizes = {"min_gram_length": 2, "max_gram_length": 2, "max_skip_count": END}
+    options = {"mode": "TF", "pool_int64s": [1, 2], "ngram_indexes": [0], **sizes}
+    model, feeds = one_node("TfIdfVectorizer", {"x": [1, 1, 0, 2]}, ngram_counts=[0, 0], **options)
+    check(model, feeds, expected=[np.float32([2])])
+    model, _ = one_node("TfIdfVectorizer", feeds, ngram_counts=[0, END], **options)
+    with pytest.raises(onnxjit.ModelError, match="but the pool has 2"):
+        onnxjit.load(model)
 
 
 def test_range_is_exact_for_every_int64():

@@ -11,6 +11,7 @@ from onnxjit.ir.dtypes import OBJECT, DType
 from onnxjit.ir.elementwise import where
 from onnxjit.ir.graph import Tensor
 from onnxjit.ir.indexing import to_dim, to_dims
+from onnxjit.ir.primitives import TOO_LARGE
 from onnxjit.ir.trace import as_symbol, assume, constant, require
 from onnxjit.ops.arguments import one_of, sizes, static_ints
 from onnxjit.ops.registry import op
@@ -38,6 +39,10 @@ def pad(
     if len(amounts) != 2 * len(axes):
         problem = f"it has {len(amounts)} pads, but needs {2 * len(axes)}."
         raise ModelError(problem, "give all the amounts before the axes, then all those after.")
+    for amount in (n for n in amounts if isinstance(n, int) or dims.is_from_data(n)):
+        # Two such amounts can cancel, so the size of the result would not show them.
+        near = dims.within(amount, -dims.MOST_ELEMENTS, dims.MOST_ELEMENTS)
+        require(near, "its pads {} reach beyond any memory.", tuple(amounts), fix=TOO_LARGE.fix)
     widths = dict(zip(axes, zip(amounts, amounts[len(axes) :])))
     if mode != "constant":
         for axis, (before, after) in widths.items():

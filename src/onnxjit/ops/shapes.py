@@ -120,6 +120,9 @@ def split(
     extent = x.shape[views.wrap_axis(axis, x.rank)]
     if num_outputs is None:
         return views.split(x, axis, [extent // output_count] * output_count)
+    if num_outputs != output_count:
+        problem = f"num_outputs is {num_outputs}, but it has {output_count} outputs."
+        raise ModelError(problem, "make the two agree.")
     chunk = dims.ceil_div(extent, num_outputs)
     ends = [0, *(dims.smaller(chunk * part, extent) for part in range(1, num_outputs)), extent]
     return views.split(x, axis, [end - start for start, end in pairwise(ends)])

@@ -79,6 +79,8 @@ def _vocabulary(
     pool: Sequence[object], starts: Sequence[int], places: Sequence[int]
 ) -> dict[tuple[object, ...], int]:
     """Where each n-gram is counted. `starts` are those of the 1-grams, 2-grams and so on."""
+    if not all(0 <= start <= len(pool) for start in starts):
+        raise ModelError(f"ngram_counts is {list(starts)}, but the pool has {len(pool)}.", _FIX)
     grams = [
         tuple(pool[at : at + length])
         for length, (start, stop) in enumerate(pairwise([*starts, len(pool)]), 1)
@@ -109,13 +111,15 @@ def tf_idf_vectorizer(
         raise ModelError(f"its input {x} is not a vector or matrix of its pool's type.", _FIX)
     vocabulary = _vocabulary(pool_strings or pool_int64s, ngram_counts, ngram_indexes)
     width = max(ngram_indexes) + 1
-    spacings = [
-        range(0, length * step, step)
-        for length in range(max(min_gram_length, 1), min(max_gram_length, len(ngram_counts)) + 1)
-        for step in range(1, 2 + (max_skip_count if length > 1 else 0))
-    ]
+    lengths = range(max(min_gram_length, 1), min(max_gram_length, len(ngram_counts)) + 1)
 
     def count(tokens: Array) -> Array:
+        skips = min(max_skip_count, tokens.shape[-1])
+        spacings = [
+            range(0, length * step, step)
+            for length in lengths
+            for step in range(1, 2 + (skips if length > 1 else 0))
+        ]
         rows = np.atleast_2d(tokens).tolist()
         counts = np.zeros((len(rows), width), FLOAT32)
         for row, counted in zip(rows, counts):

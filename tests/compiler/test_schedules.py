@@ -355,3 +355,25 @@ def test_a_few_lines_that_are_long_enough_to_cut():
     text = "g (float[n, 2, 3000] x) => (y) { y = Transpose<perm = [1, 0, 2]>(x) }"
     on_any_threads(parse(text))(whole(3, 2, 3000))
     on_any_threads(parse(text.replace("n,", "3,")))(whole(3, 2, 3000))
+
+
+@pytest.mark.parametrize("skipped", [0, 1, 3])
+def test_rows_that_reshapes_shift(skipped):
+    """With one row skipped, this is attention's relative shift. Otherwise rows wrap midway."""
+    check = on_any_threads(
+        parse(
+            """g (float[n, m] x) => (y) {
+                p = Pad(x, pads) rows = Shape<end = 1>(x) tall = Concat<axis = 0>(rest, rows)
+                t = Reshape(p, tall) cut = Slice(t, start, end) wide = Concat<axis = 0>(rows, rest)
+                r = Reshape(cut, wide) y = Slice(r, zero, rows, one)
+            }""",
+            pads=[0, 1, 0, 0],
+            rest=[-1],
+            start=[skipped],
+            end=[2**62],
+            zero=[0],
+            one=[1],
+        )
+    )
+    for rows, columns in [(3, 5), (20, 39), (41, 81), (41, 50), (70, 9)]:
+        check(normal(rows, columns))

@@ -13,6 +13,7 @@ import onnxjit
 from onnxjit.api import pipeline
 from onnxjit.cpu import dots, tiles
 from onnxjit.native.target import describe, host_target
+from onnxjit.native.values import I16, I32
 
 X86, ARM = "x86_64-unknown-linux-gnu", "aarch64-unknown-linux-gnu"
 AVX2 = frozenset({"avx", "avx2", "fma", "f16c", "bmi2"})
@@ -168,6 +169,40 @@ def test_the_tiles_of_each_description_give_exact_products(name):
     inputs = whole(25, 70), codes, codes.view(np.int8)
     expected = [inputs[0] @ BYTES, *(x.astype(np.int32) @ BYTES for x in inputs[1:])]
     assert_same(imitating(TARGETS[name][0], products(25))(*inputs, BYTES), expected, 0, 0)
+
+
+def pairwise(a, b):
+    products = a.to(I32) * b.to(I32)
+    even, odd = (products.shuffled(range(i, products.lanes, 2)) for i in (0, 1))
+    return even + odd
+
+
+@pytest.mark.parametrize("name", ["avx2", "avx512"])
+def test_bytes_without_a_dot_product_are_exact_at_each_width(name):
+    """x86's two instructions are spelled out, so that any processor can run these schedules."""
+    rng = np.random.default_rng(0)
+    matrix, filters = (rng.integers(-128, 128, s, np.int8) for s in [(250, 100), (40, 18, 3, 3)])
+    text = """g (uint8[2, 250] x, uint8[1, 18, 5, 6] image) => (y, z) {
+        y = MatMulInteger(x, matrix) z = ConvInteger(image, filters)
+    }"""
+    described = TARGETS[name][0]
+    target = replace(host_target(), vector_bytes=described.vector_bytes, registers=16)
+    with mock.patch.multiple(
+        dots,
+        byte_instruction=lambda *_: None,
+        has_only_short_sums=lambda _: True,
+        short_sums=lambda _, a, b: pairwise(a, b).at_least(-32768).at_most(32767).to(I16),
+        pair_sums=lambda _, a, b: pairwise(a, b),
+    ):
+        session = loaded_for(target, parse(text, matrix=matrix, filters=filters))
+    for spread in (5, 100):
+        x, image = (
+            rng.normal(99, spread, shape).clip(0, 255).astype(np.uint8)
+            for shape in [(2, 250), (1, 18, 5, 6)]
+        )
+        windows = np.lib.stride_tricks.sliding_window_view(image.astype(np.int32), (3, 3), (2, 3))
+        expected = [x.astype(np.int32) @ matrix, np.einsum("nchwij,fcij->nfhw", windows, filters)]
+        assert_same(session(x, image), expected)
 
 
 def test_a_cap_keeps_newer_instructions_out():

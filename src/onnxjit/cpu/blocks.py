@@ -53,7 +53,8 @@ class Method(ABC):
         if not loads or loads[0] is not gemm.epilogue.target:
             return f.constant(0, PTR)
         corner = site.at(gemm.column, panels.start * self.tile.width)
-        for number, x in enumerate((loads[0], loads[-1])):
+        f.store(f.constant(0), table.moved(3, I64))
+        for number, x in enumerate(loads):
             first, second = (corner.at(gemm.row, r).address(x, {})[0] for r in (row, row + 1))
             apart = second.to(I64) - first.to(I64)
             panel_bytes = f.constant(self.tile.width * x.dtype.itemsize)

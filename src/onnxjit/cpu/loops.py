@@ -13,10 +13,11 @@ from onnxjit.ir.scalars import FLOAT_FUNCTIONS
 from onnxjit.kernels import nests, scalar
 from onnxjit.kernels import program as k
 from onnxjit.kernels.interior import Interior, find_interior
+from onnxjit.kernels.plateau import find_plateau
 from onnxjit.kernels.program import extent, trips
 from onnxjit.kernels.scalar import Apply, Fold, Scalar
 from onnxjit.native.target import Target
-from onnxjit.native.values import Value
+from onnxjit.native.values import BIT, Value
 
 _CHUNK = 2048
 """A long innermost loop is shared among threads in pieces of this many elements."""
@@ -58,6 +59,22 @@ def emit_run(
     site: Site, store: k.Store, loop: Symbol, span: Span | None = None, aligned: int = _CHUNK
 ) -> None:
     """The store along one loop, in vectors. A `span` of it starts at a multiple of `aligned`."""
+    plateau = find_plateau(store, loop)
+    if plateau is None:
+        _emit_vectors(site, store, loop, span, aligned)
+        return
+    start, stop = span or Span.up_to(site.dim(extent(loop)))
+    level, holds = site, site.f.constant(1, BIT)
+    for step, symbol in plateau.steps.items():
+        first, last = (level.at(loop, end).dim(step) for end in (start, stop - 1))
+        level, holds = level.at(symbol, first), holds & first.equals(last)
+    for flat in site.f.either(holds):
+        _emit_vectors(level, plateau.store if flat else store, loop, span, aligned)
+
+
+def _emit_vectors(
+    site: Site, store: k.Store, loop: Symbol, span: Span | None, aligned: int
+) -> None:
     choices = widths(site.target, loop, store.target, store.value, aligned=aligned)
     if interior := find_interior(store, loop):
         span = span or Span.up_to(site.dim(extent(loop)))

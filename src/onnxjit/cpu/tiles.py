@@ -146,17 +146,17 @@ def prefetch_streams(tile: Tile, streams: Value, rows: int, panel: Value) -> Non
     """Fetches what the epilogue will write and read for a panel, while that is being multiplied.
 
     Each of the two `streams` is a pointer, the bytes between rows, and the bytes between panels.
+    The second pointer may be null.
     """
     f = streams.function
     with f.when(streams.differs(0)):
         for stream in range(2):
             start = f.load(streams.moved(3 * stream, I64), PTR)
-            down, across = (f.load(streams.moved(3 * stream + i, I64), I64) for i in (1, 2))
-            start = start.moved(panel * across)
-            for _ in range(rows):
-                for line in range(0, tile.width * 4, 64):
-                    f.prefetch(start.moved(line), write=stream == 0)
-                start = start.moved(down)
+            with f.when(start.differs(0)):
+                down, across = (f.load(streams.moved(3 * stream + i, I64), I64) for i in (1, 2))
+                for row, line in product(range(rows), range(0, tile.width * 4, 64)):
+                    place = start.moved(panel * across).moved(down * row).moved(line)
+                    f.prefetch(place, write=stream == 0)
 
 
 def define_for_each_height(

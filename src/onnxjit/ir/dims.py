@@ -10,7 +10,7 @@ from __future__ import annotations
 
 import math
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import cached_property, lru_cache
 from operator import itemgetter
 from typing import Any, Literal, TypeAlias, TypeVar
@@ -479,6 +479,21 @@ def substitute(dim: Dim, values: Mapping[Symbol, Dim]) -> Dim:
         for new, scale in terms(replaced).items():
             parts[new] = parts.get(new, 0) + factor * scale
     return polynomial(parts)
+
+
+def with_calls(dim: Dim, symbol: Symbol, change: Callable[[Call], Dim]) -> Dim:
+    """`dim` after `change` to each call that depends on `symbol`, from the innermost out."""
+
+    def changed(atom: Expr) -> Dim:
+        if not isinstance(atom, Call) or symbol not in atom.symbols:
+            return atom
+        args = tuple(with_calls(arg, symbol, change) for arg in atom.args)
+        call = atom if args == atom.args else _FUNCTIONS[atom.function](*args)
+        if isinstance(call, Call) and symbol in call.symbols:
+            return change(call)
+        return with_calls(call, symbol, change)
+
+    return total(factor * product(map(changed, atoms)) for atoms, factor in terms(dim).items())
 
 
 def evaluate(dim: Dim, values: Mapping[Symbol, Dim]) -> int:

@@ -50,17 +50,12 @@ class _Edges:
         return x if settled == x.dims() else x.rebuilt(x.operands(), settled)
 
     def settle(self, dim: Dim) -> Dim:
-        if not dims.depends(dim, self.loop):
-            return dim
-        return dims.total(
-            factor * dims.product(self._call(x) if isinstance(x, Call) else x for x in monomial)
-            for monomial, factor in dims.terms(dim).items()
-        )
+        return dims.with_calls(dim, self.loop, self._call)
 
     def _call(self, call: Call) -> Dim:
-        if call.function not in ("nonnegative", "min", "max") or self.loop not in call.symbols:
+        if call.function not in ("nonnegative", "min", "max"):
             return call
-        a, b = self.settle(call.args[0]), self.settle(call.args[-1])
+        a, b = call.args[0], call.args[-1]
         test = {"nonnegative": a, "max": a - b, "min": b - a}[call.function]
         middle = {s: s.extent // 2 for s in dims.symbols_in([test]) if s.extent is not None}
         holds = dims.typical(dims.substitute(test, middle)) >= 0

@@ -3,10 +3,12 @@
 import signal
 from contextlib import nullcontext
 
+import numpy as np
 import pytest
 import random_graphs
 from guard_pages import guarded, literal_llvm
 from harness import assert_same, normal, parse
+from rounding import without_rounding
 from test_runtime import POSIX, in_a_process
 
 import onnxjit
@@ -33,6 +35,16 @@ def test_the_guards_catch_a_step_outside_and_a_write_to_an_input():
             print(os.wait()[1] & 0x7F)
     """)
     assert list(map(int, signals)) == [0, 0, *[signal.SIGSEGV] * 3]
+
+
+def test_rounding_explains_a_last_bit_but_not_a_wrong_term_or_a_nan():
+    model = parse("g (float[8, 40] x) => (y) { y = MatMul(x, w) }", w=normal(40, 3))
+    evaluator, feeds = onnxjit.load(model, optimize="none"), {"x": normal(8, 40)}
+    expected = evaluator.run_in_order(feeds, None)
+    actual = expected[0].copy()
+    actual[0] += [1e-6, 1e-3, np.nan]
+    (left,) = without_rounding([actual], expected, evaluator, feeds)
+    assert np.argwhere(left != expected[0]).tolist() == [[0, 1], [0, 2]]
 
 
 def test_a_transpose_reads_nothing_for_the_rows_that_a_short_strip_lacks():

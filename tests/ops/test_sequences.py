@@ -223,3 +223,21 @@ def test_sequences_share_their_tensors(level):
         assert tracemalloc.get_traced_memory()[1] < large.nbytes
     finally:
         tracemalloc.stop()
+
+
+def test_appending_in_a_loop_shares_its_list_yet_forks_stay_apart():
+    model = parse("""g (int64 n, float[a] x) => (all, left, right) {
+        none = SequenceEmpty()
+        all = Loop(n, , none) <body = b (int64 i, bool on, seq(float) s) => (on, t) {
+            t = SequenceInsert(s, x)
+        }>
+        left = SequenceInsert(all, x) minus = Neg(x) right = SequenceInsert(all, minus)
+    }""")
+    session, x = onnxjit.load(model), np.float32([1, 2])
+    assert_same(session.run_in_order({"n": 2, "x": x}, None), [[x, x], [x, x, x], [x, x, -x]])
+    tracemalloc.start()
+    try:
+        assert len(session.run({"n": 3000, "x": x})["all"]) == 3000
+        assert tracemalloc.get_traced_memory()[1] < 10**7
+    finally:
+        tracemalloc.stop()

@@ -97,7 +97,7 @@ def assemble(forms: Forms, results: Sequence[Array]) -> list[Any]:
         if form == "boxed":
             content = next(remaining).item()
             fresh = (item.copy() for item in content)
-            return list(fresh) if isinstance(content, list) else dict(content)
+            return dict(content) if isinstance(content, dict) else list(fresh)
         return next(remaining) if form == "tensor" else None
 
     return [output(form) for form in forms]

@@ -1,21 +1,43 @@
 """Puts sequences into Python lists, for when their length is known only at run time.
 
-A tensor is copied once, on entering a box. After that lists share it, and no list is ever changed.
+A tensor is copied once, on entering a box. After that lists share it, and no box ever changes.
 """
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import numpy as np
 
 from onnxjit.ir.control import host
 from onnxjit.ir.dims import Dim
-from onnxjit.ir.dtypes import INT64, OBJECT, DType, box
+from onnxjit.ir.dtypes import INT64, OBJECT, Array, DType, box
 from onnxjit.ir.graph import Tensor
 from onnxjit.ir.indexing import to_dim
 from onnxjit.ops.values import Boxed, Outline, TensorList
 
 TensorSequence = TensorList | Boxed
+
+
+class _Prefix(Sequence[Array]):
+    """The items that a list has now, whatever is appended to it later."""
+
+    def __init__(self, shared: list[Array]) -> None:
+        self.shared, self._length = shared, len(shared)
+
+    def __len__(self) -> int:
+        return self._length
+
+    def __getitem__(self, at: Any) -> Any:
+        places = range(self._length)[at]
+        return [self.shared[i] for i in places] if isinstance(at, slice) else self.shared[places]
+
+
+def appended(items: Sequence[Array], item: Array) -> Sequence[Array]:
+    """A run keeps all its boxes, so a loop that copied the list on each trip would be quadratic."""
+    if not (isinstance(items, _Prefix) and len(items) == len(items.shared)):
+        items = _Prefix(list(items))
+    items.shared.append(item)
+    return _Prefix(items.shared)
 
 
 def outlines(sequence: TensorSequence) -> list[Outline]:

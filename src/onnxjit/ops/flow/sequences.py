@@ -18,6 +18,7 @@ from onnxjit.ir.trace import constant, from_dims
 from onnxjit.ops.arguments import dtype_of
 from onnxjit.ops.flow.boxes import (
     TensorSequence,
+    appended,
     boxed,
     length,
     make_box,
@@ -111,7 +112,9 @@ def sequence_insert(sequence: TensorSequence, x: Tensor, position: Tensor | None
     if isinstance(sequence, TensorList) and isinstance(at, int):
         return TensorList(x.dtype, (*sequence.items[:at], x, *sequence.items[at:]))
 
-    def insert(handle: Array, i: Any, item: Array) -> list[Array]:
+    def insert(handle: Array, i: Any, item: Array) -> Sequence[Array]:
+        if i >= len(handle.item()):
+            return appended(handle.item(), item.copy())
         return [*handle.item()[:i], item.copy(), *handle.item()[i:]]
 
     outline = shared_outline([*outlines(sequence), x.shape])
@@ -189,7 +192,7 @@ def concat_from_sequence(sequence: TensorSequence, *, axis: int, new_axis: int =
 
 def _concat_boxed(sequence: Boxed, axis: int, new_axis: int) -> Tensor:
     def join(handle: Array) -> Array:
-        if not (parts := handle.item()):
+        if not (parts := list(handle.item())):
             raise SequenceError("the sequence is empty.", _FIX_PARTS)
         try:
             return np.stack(parts, axis) if new_axis else np.concatenate(parts, axis)

@@ -272,3 +272,52 @@ def scatter_rows(b, x):
     count = b.size()
     inputs = [x, indices(b, x.shape[0], [count, ONE]), b.operand(x.dtype, [count, *x.shape[1:]])]
     b.add("ScatterND", inputs, reduction="add")
+
+
+@step(3)
+def wide_layer(b, _):
+    """A new input as wide as a real model's, which the byte and 4-bit schedules wait for."""
+    depth = fixed(b.pick([64, 96, 128, 130, 200, 256, 384]))
+    x = b.input(b.pick([F32, F32, U8]), [*[b.size()] * b.between(0, 1), b.size(), depth])
+    b.pick([quantised_product, four_bit_product])(b, x)
+
+
+@step(3)
+def wide_convolution(b, _):
+    """Enough channels for Winograd's method, or for a stencil. A stride is the near miss."""
+    rank, channels = b.between(1, 2), b.pick([16, 24, 32, 40, 64])
+    sides = [each(lambda n: n + 8, b.size()) for _ in range(rank)]
+    x = b.input(F32, [b.pick([ONE, (2, 1, 3)]), fixed(channels), *sides])
+    taps = b.pick([3, 3, 5, *[7] * (rank == 1)])
+    spacing, stride, groups = (b.pick([1, 1, 1, other]) for other in (2, 2, channels))
+    filters, reach = b.pick([16, 33, 64]) if groups == 1 else channels, spacing * (taps - 1)
+    pads = [b.pick([reach // 2, reach // 2, 0]) for _ in range(2 * rank)]
+    stops = [
+        tuple((n + before + after - reach - 1) // stride + 1 for n in size)
+        for size, before, after in zip(sides, pads, pads[rank:])
+    ]
+    need(min(map(min, stops)) > 0)
+    shape = [filters, channels // groups, *[taps] * rank]
+    inputs = [x, weights(b, shape, F32, np.prod(shape[1:]))]
+    attributes = {"strides": [stride] * rank, "dilations": [spacing] * rank, "pads": pads}
+    b.add("Conv", inputs, [x.shape[0], fixed(filters), *stops], group=groups, **attributes)
+
+
+@step(2)
+def grouped_attention(b, _):
+    """Several heads share each one's keys, and some runs have a single query, as in decoding."""
+    batch, groups, share = b.pick([ONE, (2, 1, 3)]), fixed(b.between(1, 3)), b.pick([1, 2, 3, 4])
+    rows, depth = b.pick([ONE, (1, 5, 1), (30, 1, 2)]), fixed(b.pick([8, 16, 24, 64]))
+    keys, heads = each(lambda n: n + 1, b.size()), fixed(groups[0] * share)
+
+    def repeated():
+        x = b.input(F32, [batch, groups, ONE, keys, depth])
+        x = b.node("Expand", [x, b.constant([share, 1, 1])], with_size(x.shape, 2, fixed(share)))
+        shape = [batch, heads, keys, depth]
+        return b.node("Reshape", [x, b.constant([0, heads[0], -1, depth[0]])], shape)
+
+    q = b.input(F32, [batch, heads, rows, depth])
+    k = b.node("Transpose", [repeated()], [batch, heads, depth, keys], perm=[0, 1, 3, 2])
+    scores = b.node("MatMul", [q, k], [batch, heads, rows, keys])
+    scores = b.node("Mul", [scores, b.constant(0.25, F32)])
+    b.add("MatMul", [b.node("Softmax", [scores], axis=-1), repeated()], q.shape)

@@ -4,6 +4,7 @@
 """
 
 import os
+import re
 from contextlib import ExitStack
 from dataclasses import dataclass
 from random import Random
@@ -20,6 +21,7 @@ from rounding import without_rounding
 
 import onnxjit
 from onnxjit.cpu import polling, schedule
+from onnxjit.native import target
 
 
 def generate(seed):
@@ -75,6 +77,8 @@ class Setting:
     guarded_end: bool | None
     cut_finely: bool
     """Whether kernels are cut into many tasks, as very large ones are."""
+    dots: bool
+    """Whether the processor's instructions for sums of byte products may be used."""
 
     @staticmethod
     def of(seed):
@@ -86,6 +90,7 @@ class Setting:
             pick([schedule._LEAST_WORK, 40, 40]),
             pick([None, True, True, True, False]),
             pick([False, False, True]),
+            pick([False, True]),
         )
 
 
@@ -120,6 +125,10 @@ def _run(model, feed_sets, setting):
     with ExitStack() as stack:
         stack.enter_context(mock.patch.dict(os.environ, ONNXJIT_ISA=setting.isa))
         stack.enter_context(mock.patch.object(schedule, "_LEAST_WORK", setting.least_work))
+        if not setting.dots:
+            triple, cpu, features = target._host()
+            fewer = frozenset(name for name in features if not re.search("vnni|dotprod", name))
+            stack.enter_context(mock.patch.object(target, "_host", lambda: (triple, cpu, fewer)))
         if setting.cut_finely:
             stack.enter_context(mock.patch.multiple(polling, WATCHED_WORK=500, _TASK_WORK=9000))
         if setting.guarded_end is not None:

@@ -177,3 +177,12 @@ def test_an_optional_input_may_be_left_out(load):
     session = load(parse("g (optional(float[n]) x) => (y) { y = OptionalHasElement(x) }"))
     answers = [session.run(feeds)["y"].item() for feeds in ({}, {"x": [1]}, {"x": None})]
     assert answers == [False, True, False]
+
+
+def test_strings_are_still_checked_after_a_first_run():
+    session = onnxjit.load(parse("g (string[n] x) => (y) { y = Identity(x) }"))
+    for words in (np.array(["a", "b"], object), ["a", "b"], np.array([b"a", b"b"], object)):
+        assert session(words).tolist() == ["a", "b"]
+    for wrong in (np.array([0, 1]), np.array(["a", 1], object)):
+        with pytest.raises(onnxjit.InputError, match="not strings"):
+            session(wrong)

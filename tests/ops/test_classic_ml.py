@@ -268,3 +268,26 @@ def test_trees_need_all_their_features():
         onnxjit.RunError, match=r"read 4 features, but its input has shape \[9, 2\]"
     ):
         onnxjit.load(model)(X[:, :2])
+
+
+@pytest.mark.parametrize(
+    "keys",
+    [
+        [f"w{i}" for i in range(5)],
+        [f"w{i}" for i in range(300)],
+        [7, -3, 4, 200],
+        [7, -3, 4, 10**12],
+        [2**63 - 1, 2**63 - 4],
+    ],
+    ids=["few strings", "many strings", "close", "far apart", "largest"],
+)
+def test_each_way_to_look_a_label_up(keys):
+    strings = isinstance(keys[0], str)
+    others = ["", "w", "x1"] if strings else [5, -4, 201, -(2**63), 2**63 - 2]
+    x = np.array([*keys[::-1], *others], object if strings else np.int64)
+    listed = {"keys_strings" if strings else "keys_int64s": keys}
+    values = [10 * i for i in range(len(keys))]
+    model, feeds = one_node(
+        "LabelEncoder", {"x": x}, domain="ai.onnx.ml", values_int64s=values, **listed
+    )
+    check(model, feeds, expected=[np.array(values[::-1] + [-1] * len(others))])

@@ -17,7 +17,7 @@ class RandomKeys:
         self._stream = np.random.default_rng(self.seed)
 
     def __call__(self) -> object:
-        return self._stream.integers(2**64, dtype=UINT64)
+        return np.array(self._stream.bit_generator.random_raw(), UINT64)
 
 
 @dataclass(eq=False)

@@ -1,16 +1,14 @@
-"""The operators of object detectors: pooling regions of interest, and suppressing boxes."""
+"""Pooling regions of interest, for object detectors."""
 
 import functools
-from collections.abc import Iterator, Sequence
-
-import numpy as np
+from collections.abc import Sequence
 
 from onnxjit.errors import ModelError
 from onnxjit.ir import dims
 from onnxjit.ir.composites import widen
-from onnxjit.ir.control import host, loop
+from onnxjit.ir.control import loop
 from onnxjit.ir.dims import Dim, Symbol
-from onnxjit.ir.dtypes import FLOAT32, INT64, Array
+from onnxjit.ir.dtypes import INT64
 from onnxjit.ir.elementwise import apply, as_tensor, cast, clip, floor, maximum, minimum, where
 from onnxjit.ir.graph import Tensor
 from onnxjit.ir.indexing import checked_indices, gather, holds, to_dim, to_dims
@@ -135,57 +133,3 @@ def max_roi_pool(
         filled.append(first < stop)
     largest = reduce("fmax", gather(x, indices), [4, 5])
     return squeeze(where(filled[0] & filled[1], largest, 0), 4, 5)
-
-
-def _survivors(low: Array, high: Array, ranked: Array, limit: int, overlap: float) -> Iterator[int]:
-    """The boxes among `ranked` that no better one covers by more than `overlap` of their union."""
-    (top, left), (bottom, right) = low[ranked].T, high[ranked].T
-    areas = (bottom - top) * (right - left)
-    alive = np.ones(len(ranked), bool)
-    for best in range(len(ranked)):
-        if limit <= 0:
-            return
-        if alive[best]:
-            yield ranked[best]
-            limit -= 1
-            rest = slice(best + 1, None)
-            height = np.minimum(bottom[rest], bottom[best]) - np.maximum(top[rest], top[best])
-            width = np.minimum(right[rest], right[best]) - np.maximum(left[rest], left[best])
-            shared = np.maximum(height, 0) * np.maximum(width, 0)
-            alive[rest] &= ~(shared / (areas[rest] + areas[best] - shared) > overlap)
-
-
-def _suppress(
-    low: Array, high: Array, scores: Array, wanted: Array, limit: Array, overlap: Array
-) -> Array:
-    selected = []
-    with np.errstate(all="ignore"):
-        for image, label in np.argwhere(wanted.any(axis=2)):
-            candidates = np.flatnonzero(wanted[image, label])
-            ranked = candidates[np.argsort(-scores[image, label, candidates], kind="stable")]
-            kept = _survivors(low[image], high[image], ranked, int(limit), float(overlap))
-            selected += [(image, label, box) for box in kept]
-    return np.array(selected, INT64).reshape(-1, 3)
-
-
-@op("NonMaxSuppression", host=True)
-def non_max_suppression(
-    boxes: Tensor,
-    scores: Tensor,
-    limit: Tensor | None,
-    iou_threshold: Tensor | None,
-    score_threshold: Tensor | None,
-    *,
-    center_point_box: int = 0,
-) -> Tensor:
-    batch, _, count = scores.shape
-    boxes = with_shape(boxes, [batch, count, 4], "the boxes")
-    first, second = narrow(boxes, 2, 0, 2), narrow(boxes, 2, 2, 2)
-    if center_point_box:
-        low, high = first - second * 0.5, first + second * 0.5
-    else:
-        low, high = minimum(first, second), maximum(first, second)
-    wanted = scores >= -np.inf if score_threshold is None else scores > reshape(score_threshold, ())
-    limit = constant(0, INT64) if limit is None else reshape(limit, ())
-    overlap = constant(0, FLOAT32) if iou_threshold is None else reshape(iou_threshold, ())
-    return host(_suppress, [low, high, scores, wanted, limit, overlap], (INT64, [None, 3]))[0]

@@ -15,6 +15,7 @@ from onnxjit.ir.views import (
     positions,
     reshape,
     select,
+    stack,
     unsqueeze,
     with_shape,
 )
@@ -92,13 +93,14 @@ def affine_grid(theta: Tensor, size: Tensor, *, align_corners: int = 0) -> Tenso
     batch, _, *extents = (as_size(n, "a size") for n in to_dims(size))
     rank, dtype = len(extents), theta.dtype
     theta = with_shape(theta, [batch, rank, rank + 1], "theta")
-    matrix = reshape(widen(theta), [batch, *[1] * rank, rank, rank + 1])
+    # The coordinates come last only at the end, so that the work runs along the image's lines.
+    matrix = reshape(widen(theta), [batch, rank, *[1] * rank, rank + 1])
     grid = select(matrix, -1, rank)
     for axis, extent in enumerate(extents):
-        steps = cast(positions([*extents, 1], axis), matrix.dtype) * 2
+        steps = cast(positions(extents, axis), matrix.dtype) * 2
         unit = steps / dims.larger(extent - 1, 1) if align_corners else (steps + 1) / extent
         grid += select(matrix, -1, rank - 1 - axis) * (unit - 1)
-    return cast(grid, dtype)
+    return stack([cast(select(grid, 1, axis), dtype) for axis in range(rank)], -1)
 
 
 @op("DeformConv")

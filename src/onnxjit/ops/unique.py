@@ -17,7 +17,8 @@ def unique(x: Tensor, *, axis: int | None = None, sorted: int = 1) -> list[Tenso
     slices = move_axis(x, axis, 0)
 
     def group(items: Array) -> tuple[Array, Array, Array]:
-        firsts, groups, counts = np.unique(_keys(items), True, True, True, axis=0)[1:]
+        keys = items.astype(widened(items.dtype)) if items.ndim == 1 else _keys(items)
+        firsts, groups, counts = np.unique(keys, True, True, True, 0 if keys.ndim > 1 else None)[1:]
         order = np.arange(len(firsts)) if sorted else np.argsort(firsts)
         return firsts[order], np.argsort(order)[groups.ravel()], counts[order]
 

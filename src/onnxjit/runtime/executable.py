@@ -13,7 +13,7 @@ from onnxjit.native.jit import Library, python_symbols
 from onnxjit.native.target import host_target
 from onnxjit.runtime import image as layout
 from onnxjit.runtime.budget import Budget
-from onnxjit.runtime.handles import Handles
+from onnxjit.runtime.handles import Handles, are_strings
 from onnxjit.runtime.image import Image
 from onnxjit.runtime.memory import pack_together
 from onnxjit.runtime.service import Service
@@ -91,6 +91,7 @@ class Executable:
         self._blank[layout.POOL] = pool.address if pool else 0
         hosts = (x for x in image.requests if isinstance(x, layout.HostCall))
         places = (*image.inputs.values(), *image.outputs, *(y for x in hosts for y in x.outputs))
+        self._object_inputs = {n: x for n, x in image.inputs.items() if x.dtype == OBJECT}
         self._has_objects = any(place.dtype == OBJECT for place in places)
         if self._has_objects:
             self.run = self._run_with_objects  # type: ignore[method-assign]
@@ -161,15 +162,31 @@ class Executable:
     def _through_handles(self, frame: _Frame, feeds: Mapping[str, Array]) -> list[Array] | None:
         handles = frame.service.handles
         try:
-            if not self.checks_feeds:
-                feeds = {name: handles.encode(array) for name, array in feeds.items()}
-            results = frame.entry(feeds)
+            encoded = self._encoded(handles, feeds) if self._object_inputs else feeds
+            results = None if encoded is None else frame.entry(encoded)
             return results and [
                 handles.decode(result) if place.dtype == OBJECT else result
                 for place, result in zip(self.image.outputs, results)
             ]
         finally:
             handles.truncate(len(self.image.handles))
+
+    def _encoded(self, handles: Handles, feeds: Mapping[str, Array]) -> dict[str, Array] | None:
+        """None unless each string input is an array of `str`. Boxes have been prepared."""
+        if not isinstance(feeds, dict):
+            return None
+        encoded = dict(feeds)
+        for name, place in self._object_inputs.items():
+            array = feeds.get(name)
+            if type(array) is not np.ndarray or array.dtype != OBJECT:
+                return None
+            if not place.shape:
+                encoded[name] = handles.encode(array)
+            elif are_strings(items := array.ravel().tolist()):
+                encoded[name] = handles.encode_strings(items).reshape(array.shape)
+            else:
+                return None
+        return encoded
 
     @property
     def launches(self) -> list[layout.LaunchInfo]:
@@ -178,7 +195,7 @@ class Executable:
     @property
     def checks_feeds(self) -> bool:
         """Whether `run` may be given anything at all."""
-        return all(place.dtype != OBJECT for place in self.image.inputs.values())
+        return all(place.shape for place in self._object_inputs.values())
 
     def last_shapes(self) -> dict[str, tuple[int, ...]]:
         """The shapes of the inputs in the run that finished last."""

@@ -3,10 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from itertools import count, filterfalse
 
 import numpy as np
 
 from onnxjit.ir.dtypes import INT64, OBJECT, Array
+
+
+def are_strings(items: list[object]) -> bool:
+    return all(issubclass(kind, str) for kind in set(map(type, items)))
 
 
 class Handles:
@@ -14,7 +19,7 @@ class Handles:
 
     def __init__(self, values: Sequence[object] = ("",)) -> None:
         self.values = list(values)
-        self._strings = {x: handle for handle, x in enumerate(values) if isinstance(x, str)}
+        self._strings = self._index(values)
 
     def _handle(self, value: object) -> int:
         fresh = len(self.values)
@@ -26,7 +31,17 @@ class Handles:
     def encode(self, array: Array) -> Array:
         if array.dtype != OBJECT:
             return array
-        return np.fromiter(map(self._handle, array.flat), INT64, array.size).reshape(array.shape)
+        items = array.ravel().tolist()
+        if not are_strings(items):
+            return np.fromiter(map(self._handle, items), INT64, len(items)).reshape(array.shape)
+        return self.encode_strings(items).reshape(array.shape)
+
+    def encode_strings(self, items: list[str]) -> Array:
+        """Every pass over the items is one of Python's own, which is several times as fast."""
+        fresh = list(filterfalse(self._strings.__contains__, dict.fromkeys(items)))
+        self._strings.update(zip(fresh, count(len(self.values))))
+        self.values += fresh
+        return np.fromiter(map(self._strings.__getitem__, items), INT64, len(items))
 
     def decode(self, handles: Array) -> Array:
         values = map(self.values.__getitem__, handles.ravel().tolist())
@@ -35,9 +50,15 @@ class Handles:
     def __len__(self) -> int:
         return len(self.values)
 
-    def truncate(self, count: int) -> None:
-        """Forgets all but the first `count` values."""
-        for value in self.values[count:]:
-            if isinstance(value, str):
-                del self._strings[value]
-        del self.values[count:]
+    def truncate(self, kept: int) -> None:
+        """Forgets all but the first `kept` values."""
+        if len(self.values) > 2 * kept:
+            self._strings = self._index(self.values[:kept])
+        else:
+            for text in self._index(self.values[kept:]):
+                del self._strings[text]
+        del self.values[kept:]
+
+    @staticmethod
+    def _index(values: Sequence[object]) -> dict[str, int]:
+        return {x: handle for handle, x in enumerate(values) if isinstance(x, str)}

@@ -1,19 +1,23 @@
-"""Looking categories up. Numbers are searched for in compiled code, and strings in a dict."""
+"""Looking categories up. Only long lists of strings need a dict, and so a host step."""
 
 from collections.abc import Sequence
+from itertools import repeat
 
 import numpy as np
 
 from onnxjit.errors import ModelError
 from onnxjit.ir.control import host
-from onnxjit.ir.dtypes import FLOAT32, INT64, OBJECT, Array, is_float
+from onnxjit.ir.dtypes import FLOAT32, INT32, INT64, OBJECT, Array, is_float
 from onnxjit.ir.elementwise import cast, equal, is_nan, where
 from onnxjit.ir.graph import Tensor
 from onnxjit.ir.indexing import holds, take
 from onnxjit.ir.reductions import reduce
 from onnxjit.ir.trace import constant, require
-from onnxjit.ir.views import unsqueeze
+from onnxjit.ir.views import positions, unsqueeze
 from onnxjit.ops.ml.common import FIX_CONVERT, ml_op, one_given
+
+_MOST_COMPARED = 256
+"""Comparing a string with so many in compiled code is quicker than a dict."""
 
 
 def _check_kinds(x: Tensor, keys: Array) -> None:
@@ -22,26 +26,41 @@ def _check_kinds(x: Tensor, keys: Array) -> None:
         raise ModelError(f"its input is {kinds[0]}, but its keys are {kinds[1]}.", FIX_CONVERT)
 
 
-def _look_up(x: Tensor, keys: Array, values: Array, default: object) -> Tensor:
+def look_up(x: Tensor, keys: Array, values: Array, default: object) -> Tensor:
     """The value for each element of `x`. Of keys that repeat, the last counts."""
     _check_kinds(x, keys)
     if len(keys) != len(values):
         raise ModelError(f"it has {len(keys)} keys, but {len(values)} values.", FIX_CONVERT)
     if keys.dtype != OBJECT:
         return _search(x, keys, values, constant(default, values.dtype))
+    if 0 < len(keys) <= _MOST_COMPARED:
+        matches = equal(unsqueeze(x, -1), constant(keys))
+        last = reduce(
+            "max", where(matches, cast(positions(keys.shape, 0) + 1, INT32), 0), -1, keep=False
+        )
+        return take(constant(np.array([default, *values.tolist()], values.dtype)), last)
     mapping = dict(zip(keys.tolist(), values.tolist()))
 
-    def look_up(words: Array) -> Array:
-        found = [mapping.get(word, default) for word in words.ravel().tolist()]
-        return np.array(found, values.dtype).reshape(words.shape)
+    def in_dict(words: Array) -> Array:
+        found = map(mapping.get, words.ravel().tolist(), repeat(default))
+        return np.fromiter(found, values.dtype, words.size).reshape(words.shape)
 
-    return host(look_up, [x], (values.dtype, x.shape))[0]
+    return host(in_dict, [x], (values.dtype, x.shape))[0]
 
 
 def _search(x: Tensor, keys: Array, values: Array, default: Tensor) -> Tensor:
     """A binary search with a fixed number of steps. NaN sorts last, and matches NaN."""
     x = cast(x, np.result_type(x.dtype, keys.dtype))
     ordered, from_end = np.unique(keys[::-1].astype(x.dtype), return_index=True)
+    low, high = ordered[0].item(), ordered[-1].item()
+    if x.dtype == INT64 and high - low < 4 * len(ordered) + 256:
+        # Keys that lie close together need no search.
+        numbers = np.full(high - low + 1, -1, INT32)
+        numbers[ordered - low] = len(keys) - 1 - from_end
+        number = take(constant(numbers), x - low)
+        return where(
+            (x >= low) & (x <= high) & (number >= 0), take(constant(values), number), default
+        )
     sorted_keys, choices = constant(ordered), constant(values[::-1][from_end])
     place, width = constant(0, INT64), len(ordered)
     while width > 1:
@@ -54,7 +73,7 @@ def _search(x: Tensor, keys: Array, values: Array, default: Tensor) -> Tensor:
     return found
 
 
-@ml_op("CategoryMapper", host=True)
+@ml_op("CategoryMapper")
 def category_mapper(
     x: Tensor,
     *,
@@ -65,11 +84,11 @@ def category_mapper(
 ) -> Tensor:
     strings, numbers = np.array(cats_strings, OBJECT), np.array(cats_int64s, INT64)
     if x.dtype == OBJECT:
-        return _look_up(x, strings, numbers, default_int64)
-    return _look_up(x, numbers, strings, default_string)
+        return look_up(x, strings, numbers, default_int64)
+    return look_up(x, numbers, strings, default_string)
 
 
-@ml_op("LabelEncoder", host=True)
+@ml_op("LabelEncoder")
 def label_numberer(
     x: Tensor,
     *,
@@ -86,7 +105,7 @@ def label_numberer(
     )
 
 
-@ml_op("LabelEncoder", since=2, host=True)
+@ml_op("LabelEncoder", since=2)
 def label_encoder(
     x: Tensor,
     *,
@@ -114,7 +133,7 @@ def label_encoder(
         tensor=values_tensor,
     )
     usual = {"O": default_string, "f": default_float}.get(values.dtype.kind, default_int64)
-    return _look_up(x, keys, values, usual if default_tensor is None else default_tensor.item())
+    return look_up(x, keys, values, usual if default_tensor is None else default_tensor.item())
 
 
 @ml_op("OneHotEncoder")

@@ -10,10 +10,14 @@ import numpy as np
 from onnxjit.errors import ModelError
 from onnxjit.ir import dims
 from onnxjit.ir.control import host
-from onnxjit.ir.dtypes import FLOAT32, OBJECT, Array
-from onnxjit.ir.elementwise import minimum
+from onnxjit.ir.dims import Dim
+from onnxjit.ir.dtypes import FLOAT32, INT64, OBJECT, Array
+from onnxjit.ir.elementwise import full, minimum, where
 from onnxjit.ir.graph import Tensor
+from onnxjit.ir.indexing import gather, scatter, take
 from onnxjit.ir.trace import constant, decide
+from onnxjit.ir.views import expand, narrow, positions, reshape
+from onnxjit.ops.ml.encoders import look_up
 from onnxjit.ops.registry import op
 from onnxjit.ops.text.patterns import compile_re2
 from onnxjit.ops.text.strings import need_strings, padded
@@ -91,7 +95,25 @@ def _vocabulary(
     return dict(zip(grams, places))
 
 
-@op("TfIdfVectorizer", host=True)
+def _find_grams(
+    tokens: Tensor, places: dict[tuple[int, ...], int], words: int, skips: Dim, nowhere: int
+) -> Tensor:
+    """`[rows, skips + 1, tokens]`: the place of the n-gram that starts at each token."""
+    (rows, count), grams = tokens.shape, np.array(list(places), INT64)
+    shape = rows, dims.larger(skips, 0) + 1, count
+    found, starts = constant(0, INT64), np.zeros(len(grams), INT64)
+    for step, column in enumerate(grams.T):
+        at = positions(shape, 2) + (positions(shape, 1) + 1) * step
+        token = where(at < count, gather(tokens, [positions(shape, 0), at]), -1)
+        keys, starts = np.unique(starts * words + column, return_inverse=True)
+        key = where((found >= 0) & (token >= 0), found * words + token, -1)
+        found = look_up(key, keys, np.arange(len(keys)), -1)
+    table = np.full(len(grams) + 1, nowhere, INT64)
+    table[starts + 1] = list(places.values())
+    return expand(take(constant(table), found + 1), shape)
+
+
+@op("TfIdfVectorizer")
 def tf_idf_vectorizer(
     x: Tensor,
     *,
@@ -113,21 +135,22 @@ def tf_idf_vectorizer(
     width = max(ngram_indexes) + 1
     lengths = range(max(min_gram_length, 1), min(max_gram_length, len(ngram_counts)) + 1)
 
-    def count(tokens: Array) -> Array:
-        skips = min(max_skip_count, tokens.shape[-1])
-        spacings = [
-            range(0, length * step, step)
-            for length in lengths
-            for step in range(1, 2 + (skips if length > 1 else 0))
-        ]
-        rows = np.atleast_2d(tokens).tolist()
-        counts = np.zeros((len(rows), width), FLOAT32)
-        for row, counted in zip(rows, counts):
-            grams = (gram for offsets in spacings for gram in zip(*(row[i:] for i in offsets)))
-            np.add.at(counted, [vocabulary[gram] for gram in grams if gram in vocabulary], 1)
-        return counts.reshape(*tokens.shape[:-1], width)
-
-    (counts,) = host(count, [x], (FLOAT32, (*x.shape[:-1], width)))
+    # Tokens are numbered, and then each n-gram from the numbers of its start and its last token.
+    words = list(dict.fromkeys(pool_strings or pool_int64s))
+    numbers = {word: number for number, word in enumerate(words)}
+    rows = reshape(x, [dims.product(x.shape[:-1]), *(x.shape[-1:] or [1])])
+    keys = np.array(words, OBJECT if pool_strings else INT64)
+    tokens = look_up(rows, keys, np.arange(len(words)), -1)
+    places = {tuple(map(numbers.__getitem__, gram)): at for gram, at in vocabulary.items()}
+    counts = full([rows.shape[0], width + 1], 0, FLOAT32)
+    for length in lengths:
+        if wanted := {gram: at for gram, at in places.items() if len(gram) == length}:
+            skips = dims.smaller(max_skip_count, rows.shape[1]) if length > 1 else 0
+            found = _find_grams(tokens, wanted, len(words), skips, width)
+            counts = scatter(
+                counts, [positions(found.shape, 0), found], constant(1, FLOAT32), "add"
+            )
+    counts = reshape(narrow(counts, 1, 0, width), [*x.shape[:-1], width])
     counts = minimum(counts, 1) if mode == "IDF" else counts
     if mode == "TF" or not weights:
         return counts

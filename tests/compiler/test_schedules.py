@@ -351,6 +351,23 @@ def test_windows_over_images_with_their_channels_last(node):
         check(whole(batch, height, width, 19), tolerance=1e-6)
 
 
+def test_a_short_fold_over_the_same_pixels_with_and_without_padding():
+    text = """g (float[5, 12, 16] x) => (y) {
+        cut = Slice(x, zero, nine, one) p = Pad(cut, pads) m = Mul(p, x) y = ReduceSum(m, zero)
+    }"""
+    model = parse(text, zero=[0], one=[1], nine=[9], pads=[0, 0, 0, 0, 3, 0])
+    on_any_threads(model)(whole(5, 12, 16))
+
+
+def test_a_short_fold_keeps_the_sign_of_padding_with_zero():
+    text = """g (float16[2, 12, 16] x) => (y) {
+        p = Pad(x, pads, fill) c = Cast<to = 1>(p) r = Reciprocal(c) y = ReduceSum(r, zero)
+    }"""
+    model = parse(text, zero=[0], pads=[1, 1, 0, 0, 0, 0], fill=np.float16(-0.0))
+    expected = np.full((1, 13, 16), -np.inf, np.float32)
+    on_any_threads(model)(np.ones((2, 12, 16), np.float16), expected=[expected])
+
+
 def test_a_few_lines_that_are_long_enough_to_cut():
     text = "g (float[n, 2, 3000] x) => (y) { y = Transpose<perm = [1, 0, 2]>(x) }"
     on_any_threads(parse(text))(whole(3, 2, 3000))

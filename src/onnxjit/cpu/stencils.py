@@ -8,6 +8,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import product
 
+import numpy as np
+
 from onnxjit.cpu.arithmetic import memory_kind, register_kind
 from onnxjit.cpu.dots import settled
 from onnxjit.cpu.loops import work
@@ -60,7 +62,11 @@ def find_stencil(store: Store) -> Stencil | None:
         fill, condition = window.if_false, window.condition
         if not isinstance(fill, Literal) or dims.depends(condition, channel):
             return None
-        if widened(fill.dtype) != fill.dtype and fill.value != 0:
+        # The pixel of padding is raw memory, where a 16-bit float is spelt the same only if +0.
+        if widened(fill.dtype) != fill.dtype and (fill.value != 0 or np.signbit(fill.value)):
+            return None
+        # The table cannot also serve a load of the same pixels without their padding.
+        if pixel in scalar.replaced(fold.body, window, fill).symbols:
             return None
     contiguous = not load.lookups and dims.stride(load.offset, channel) == 1
     wide = dims.typical(extent(pixel)) >= _TOGETHER // 2

@@ -13,7 +13,7 @@ import onnx
 import pytest
 from decoders import is_greedy, save
 from harness import assert_same, normal, parse
-from huggingface_hub import constants
+from huggingface_hub import constants, snapshot_download
 from typer.testing import CliRunner
 
 import onnxjit
@@ -49,6 +49,12 @@ class Handler(BaseHTTPRequestHandler):
     def do_GET(self):
         hub, found = self.server, re.fullmatch(r"/owner/repo/resolve/([^/]+)/(.+)", self.path)
         hub.requests.append((self.command, self.path))
+        if self.path.startswith(f"/api/models/owner/repo/tree/{hub.main}"):
+            files = [
+                {"type": "file", "path": name, "size": len(x), "oid": hashlib.sha1(x).hexdigest()}
+                for name, x in hub.commits[hub.main].items()
+            ]
+            return self.answer(200, {}, json.dumps(files).encode())
         if not found:
             return self.answer(404, {"X-Error-Code": "RepoNotFound"})
         commit = hub.main if found[1] == "main" else found[1]
@@ -175,14 +181,37 @@ def test_the_commands_take_an_address(hub):
     assert answer("bench", "--vs", "onnxruntime", "--seconds", "0")["speedup"] > 0
 
 
-@pytest.mark.parametrize("address", [URI, "hf://owner/repo"])
-def test_a_language_model_brings_its_tokenizer_and_settings(hub, address, tmp_path, monkeypatch):
+@pytest.fixture
+def decoder_hub(hub, tmp_path):
     files = {path.name: path.read_bytes() for path in save(tmp_path / "decoder").iterdir()}
     files["onnx/model.onnx"] = files.pop("model.onnx")
     hub.commits[hub.main] = files
+    return hub
+
+
+@pytest.mark.parametrize("address", [URI, "hf://owner/repo"])
+def test_a_language_model_brings_its_tokenizer_and_settings(decoder_hub, address, monkeypatch):
     for offline in (False, True):
         monkeypatch.setattr(constants, "HF_HUB_OFFLINE", offline)
         model = onnxjit.LanguageModel(address, optimize="none")
         stream = model.generate([{"role": "user", "content": "Hi"}], max_tokens=3)
         assert is_greedy(stream.prompt_ids, [token.id for token in stream])
         assert (stream.prompt_ids[:8], model.context_length) == (list(b"<user>Hi"), 700)
+
+
+@pytest.mark.parametrize("skipped", [None, "config.json"])
+def test_a_downloaded_repository_generates_offline_unless_it_is_partial(
+    decoder_hub, skipped, monkeypatch
+):
+    commit = decoder_hub.main
+    snapshot_download(
+        "owner/repo", revision=commit, endpoint=constants.ENDPOINT, ignore_patterns=skipped
+    )
+    monkeypatch.setattr(constants, "HF_HUB_OFFLINE", True)
+    address = f"hf://owner/repo@{commit}"
+    if skipped:
+        with pytest.raises(onnxjit.ModelError, match=r"/config\.json' is not in the Hub's local"):
+            onnxjit.LanguageModel(address, optimize="none")
+    else:
+        stream = onnxjit.generate(address, "Hi", max_tokens=3, optimize="none")
+        assert is_greedy(list(b"Hi"), [token.id for token in stream])

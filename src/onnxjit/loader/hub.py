@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import posixpath
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from importlib.util import find_spec
 from pathlib import Path
@@ -78,16 +79,31 @@ def download_if_there(uri: str) -> Path | None:
     try:
         return download(uri).path
     except ModelError as error:
-        from huggingface_hub import _CACHED_NO_EXIST, errors, parse_hf_uri, try_to_load_from_cache
+        from huggingface_hub import errors, parse_hf_uri
 
         # A mirror gives just the status, and not what it is that is missing.
         status = getattr(getattr(_first_cause(error), "response", None), "status_code", None)
         wider = errors.RepositoryNotFoundError | errors.RevisionNotFoundError
-        at = parse_hf_uri(uri)
-        known = try_to_load_from_cache(at.id, at.path_in_repo, None, at.revision, at.type)
-        if known is _CACHED_NO_EXIST or (status == 404 and not isinstance(error.__cause__, wider)):
+        is_missing = status == 404 and not isinstance(error.__cause__, wider)
+        if _is_known_absent(parse_hf_uri(uri)) or is_missing:
             return None
         raise
+
+
+def _is_known_absent(at: HfUri) -> bool:
+    """From an earlier request for the file, or from the list of files that `hf download` keeps."""
+    from huggingface_hub import (
+        _CACHED_NO_EXIST,
+        errors,
+        get_cached_repo_tree,
+        try_to_load_from_cache,
+    )
+
+    with suppress(errors.CachedRepoTreeNotFoundError):
+        files = get_cached_repo_tree(at.id, repo_type=at.type, revision=at.revision)
+        return all(file.path != at.path_in_repo for file in files)
+    known = try_to_load_from_cache(at.id, at.path_in_repo, None, at.revision, at.type)
+    return known is _CACHED_NO_EXIST
 
 
 def _first_cause(error: BaseException) -> BaseException:

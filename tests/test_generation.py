@@ -195,6 +195,16 @@ def test_sampling_follows_the_files_unless_an_option_says_otherwise(model, tmp_p
     assert ids(greedy) == ids(model)
 
 
+def test_files_may_turn_the_limits_off_as_other_engines_do(model, tmp_path):
+    unlimited = interpreted(save(tmp_path, generation_config={"top_k": -1, "top_p": 0.0}))
+    assert ids(unlimited) == ids(model)
+    assert ids(unlimited, temperature=3, seed=0) == ids(model, temperature=3, seed=0)
+
+
+def test_none_is_taken_wherever_it_is_the_default(model):
+    assert ids(model, seed=None, stop=None, template_variables=None) == ids(model)
+
+
 def test_messages_go_through_the_template(model):
     messages = [{"role": "system", "content": "{{ 1 }}"}, {"role": "user", "content": "é"}]
     expected = [*b"<system>{{ 1 }}", END, *"<user>é".encode(), END, *b"<assistant>"]

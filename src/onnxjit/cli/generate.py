@@ -69,7 +69,7 @@ def generate(
             top_p=top_p,
             repetition_penalty=repetition_penalty,
             seed=seed,
-            stop=stop or (),
+            stop=stop,
         )
         first = next(stream)
         started = perf_counter()

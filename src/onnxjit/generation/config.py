@@ -46,6 +46,8 @@ def read_config(folders: Folders) -> Config:
         raise ModelError(problem, "correct the model's configuration files.")
     search = lookup(genai, "search", dict) or generation
     sampling = {name: lookup(search, name, int | float) for name in _SAMPLING}
+    # Some engines turn a limit off with 0 or -1.
+    sampling |= {name: None for name in ("top_k", "top_p") if (sampling[name] or 0) <= 0}
     inputs = lookup(genai, "model.decoder.inputs", dict) or {}
     return Config(
         architectures=list(map(str, lookup(model, "architectures", list) or [])),

@@ -61,7 +61,7 @@ class Folders:
         if not isinstance(self.model, str):
             return None
         folder, name = posixpath.split(self.model)
-        twin = f"{folder}/{name.replace('decoder_with_past_model', 'decoder_model')}"
+        twin = posixpath.join(folder, name.replace("decoder_with_past_model", "decoder_model"))
         return twin if twin != self.model and _fetch(twin) else None
 
 

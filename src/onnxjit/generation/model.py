@@ -80,7 +80,7 @@ class LanguageModel:
         top_p: float | None = None,
         repetition_penalty: float | None = None,
         seed: int | None = None,
-        stop: str | Iterable[str] = (),
+        stop: str | Iterable[str] | None = None,
         stop_tokens: Iterable[int] | None = None,
         template_variables: Mapping[str, Any] | None = None,
     ) -> Stream:
@@ -95,7 +95,7 @@ class LanguageModel:
         sampling = self._sampling(
             repetition_penalty, temperature=temperature, top_k=top_k, top_p=top_p
         )
-        stops = _each("stop", stop, str, "texts that are not empty")
+        stops = () if stop is None else _each("stop", stop, str, "texts that are not empty")
         ends = self.stop_tokens
         if stop_tokens is not None:
             ends = frozenset(_each("stop_tokens", stop_tokens, Integral, "token ids"))

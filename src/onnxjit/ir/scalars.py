@@ -58,6 +58,9 @@ COMPARISONS: dict[str, Callable[..., Any]] = {
     "less": np.less,
     "less_equal": np.less_equal,
 }
+LAID_OUT = "laid_out"
+"""Changes nothing, but asks for its operand in memory, in row-major order."""
+
 FUNCTIONS: dict[str, Callable[..., Any]] = {
     "add": np.add,
     "sub": np.subtract,
@@ -70,6 +73,7 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {
     "min": np.minimum,
     "fmax": np.fmax,
     "where": np.where,
+    LAID_OUT: np.asarray,
     **FLOAT_FUNCTIONS,
     **BIT_FUNCTIONS,
     **COMPARISONS,

@@ -9,6 +9,7 @@ from onnxjit.ir import primitives as p
 from onnxjit.ir.dims import Dim, Symbol
 from onnxjit.ir.dtypes import UINT8, UINT16, UINT32, Array
 from onnxjit.ir.graph import Graph, Node, Tensor
+from onnxjit.ir.scalars import LAID_OUT
 from onnxjit.ir.trace import known
 from onnxjit.kernels import nests
 from onnxjit.kernels import program as k
@@ -89,7 +90,9 @@ class _Lowering:
                 self.effect(node)
                 continue
             (x,) = node.outputs
-            if x in stored:
+            if node.primitive == p.Map(LAID_OUT):
+                self.place(x, self.values.dense(node.inputs[0]))
+            elif x in stored:
                 order = range(x.rank) if x in results else None
                 self.values.storage[x] = self.values.store(x, order)
             elif not isinstance(node.primitive, INLINABLE):

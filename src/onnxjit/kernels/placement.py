@@ -4,6 +4,7 @@ from onnxjit.ir import dims
 from onnxjit.ir import primitives as p
 from onnxjit.ir.dtypes import is_float, widened
 from onnxjit.ir.graph import Graph, Node, Tensor
+from onnxjit.ir.scalars import LAID_OUT
 
 _DEEPEST = 40
 """The longest chain of nodes in one expression, which bounds recursion and the size of kernels."""
@@ -45,7 +46,8 @@ def stored_values(graph: Graph, *, fuse: bool) -> set[Tensor]:
             cheap = x in free or (fuse and _centres(node) and x not in rereads)
             costly = not isinstance(node.primitive, VIEWS) and not cheap
             wide = isinstance(node.primitive, p.Concat) and len(node.inputs) > _MOST_INLINE_PARTS
-            if depths[x] >= _DEEPEST or wide or (costly and (sites[x] == _REPEATEDLY or not fuse)):
+            forced = depths[x] >= _DEEPEST or wide or node.primitive == p.Map(LAID_OUT)
+            if forced or (costly and (sites[x] == _REPEATEDLY or not fuse)):
                 stored.add(x)
             else:
                 site, depth = sites[x], depths[x] + 1

@@ -18,12 +18,19 @@ from onnxjit.ir.dtypes import (
     is_integer,
     widened,
 )
-from onnxjit.ir.elementwise import cast, clip, floor, where
+from onnxjit.ir.elementwise import apply, cast, clip, floor, where
 from onnxjit.ir.graph import Tensor
 from onnxjit.ir.indexing import gather
+from onnxjit.ir.scalars import LAID_OUT
+from onnxjit.ir.views import move_axis
 
 CUBIC_SLOPE = -0.75
 """The usual free coefficient of Keys' cubic kernel."""
+
+
+def with_channels_last(x: Tensor) -> Tensor:
+    """The same images, stored so that all the channels of a sample are read together."""
+    return move_axis(apply(LAID_OUT, move_axis(x, 1, -1)), -1, 1)
 
 
 class Tap(NamedTuple):

@@ -17,7 +17,7 @@ from onnxjit.ir.trace import constant, require
 from onnxjit.ir.views import narrow, positions, replaced, reshape, select, squeeze, with_shape
 from onnxjit.ir.windows import per_axis
 from onnxjit.ops.arguments import one_of
-from onnxjit.ops.interpolation import blend, linear_taps, weighted_corners
+from onnxjit.ops.interpolation import blend, linear_taps, weighted_corners, with_channels_last
 from onnxjit.ops.registry import op
 
 _FARTHEST = 2.0**24
@@ -87,6 +87,7 @@ def roi_align(
     one_of("coordinate_transformation_mode", transform, ("half_pixel", "output_half_pixel"))
     one_of("mode", mode, ("avg", "max"))
     _check_images(x)
+    x = with_channels_last(x)
     count, bins = rois.shape[0], per_axis([output_height, output_width], 2, "the output size")
     images = checked_indices(with_shape(batch_indices, [count], "the batch indices"), x.shape[0])
     boxes = widen(with_shape(rois, [count, 4], "the rois")) * spatial_scale
@@ -131,5 +132,5 @@ def max_roi_pool(
         steps = positions(replaced(shape, 4 + axis, widest), 4 + axis)
         indices.append(minimum(first + steps, stop - 1))
         filled.append(first < stop)
-    largest = reduce("fmax", gather(x, indices), [4, 5])
+    largest = reduce("fmax", gather(with_channels_last(x), indices), [4, 5])
     return squeeze(where(filled[0] & filled[1], largest, 0), 4, 5)

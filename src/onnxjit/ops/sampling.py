@@ -12,6 +12,7 @@ from onnxjit.ir.indexing import gather, to_dims
 from onnxjit.ir.trace import require
 from onnxjit.ir.views import (
     as_size,
+    move_axis,
     positions,
     reshape,
     select,
@@ -30,6 +31,7 @@ from onnxjit.ops.interpolation import (
     from_blend,
     lies_inside,
     linear_taps,
+    with_channels_last,
     zero_outside,
 )
 from onnxjit.ops.padding import blank
@@ -124,7 +126,8 @@ def deform_conv(
     (batch, channels, *extents), rank = x.shape, len(windows)
     fits = dims.same(channels % offset_group, 0) if offset_group > 0 else 0
     problem = f"its {{}} channels do not divide into {offset_group} offset groups."
-    require(fits, problem, channels, fix="feed an input with the model's number of channels.")
+    fix = "feed an input with the model's number of channels."
+    require(fits, problem, channels, fix=fix)
     counts, area = [window.count for window in windows], dims.product(sizes)
     offsets = with_shape(offsets, [batch, offset_group * area * rank, *counts], "the offset")
     offsets = reshape(widen(offsets), [batch, offset_group, 1, *sizes, rank, *counts])
@@ -137,10 +140,15 @@ def deform_conv(
         )
         axes.append(zero_outside(linear_taps(regular + select(offsets, 3 + rank, axis)), extent))
     leading = [positions(shape, axis) for axis in range(3)]
-    samples = blend(reshape(x, [*shape[:3], *extents]), leading, axes)
+    samples = blend(reshape(with_channels_last(x), [*shape[:3], *extents]), leading, axes)
     if mask is not None:
         mask = with_shape(mask, [batch, offset_group * area, *counts], "the mask")
         samples *= reshape(widen(mask), [batch, offset_group, 1, *sizes, *counts])
-    columns = reshape(cast(samples, x.dtype), [batch, channels * area, *counts])
-    kernel = reshape(weights, [weights.shape[0], weights.shape[1] * area, *[1] * rank])
+    # Within each group, the channels of one tap stay side by side, as they were read.
+    filters, depth = weights.shape[:2]
+    problem = f"its input has {{}} channels, but its weights are for {group} groups of {{}}."
+    require(dims.same(channels, depth * group), problem, channels, depth, fix=fix)
+    samples = reshape(cast(samples, x.dtype), [batch, group, depth, area, *counts])
+    columns = reshape(move_axis(samples, 2, 3), [batch, group * area * depth, *counts])
+    kernel = reshape(move_axis(weights, 1, -1), [filters, area * depth, *[1] * rank])
     return add_bias(convolve(columns, kernel, plan_windows(counts, [1] * rank), group), bias)

@@ -85,6 +85,11 @@ def test_a_value_has_up_to_64_axes():
         assert phrase in refusal(fed, UnsupportedError)
 
 
+def test_a_negative_size_from_an_attribute_is_refused():
+    node = 'y = ai.onnx.ml.CastMap<map_form = "SPARSE", max_map = -7>(m)'
+    assert "make float32[1, -7]" in refusal(parse(f"g (map(int64, float) m) => (y) {{ {node} }}"))
+
+
 def test_a_sparse_tensor_that_is_vast_when_dense_is_refused():
     model = parse("g (float[n] x) => (y) { y = Add(x, s) }")
     values, places = numpy_helper.from_array(X[0, :1], "s"), numpy_helper.from_array(np.int64([0]))

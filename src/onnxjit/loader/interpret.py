@@ -33,10 +33,12 @@ def live_nodes(graph: GraphSpec, outputs: Iterable[str]) -> list[NodeSpec]:
     return live[::-1]
 
 
-def _require_ranks(values: Iterable[Value]) -> None:
+def _check_shapes(values: Iterable[Value]) -> None:
     for value in values:
         if isinstance(value, Tensor):
             require_rank(value.rank)
+            if any(isinstance(size, int) and size < 0 for size in value.shape):
+                raise ModelError(f"it would make {value}.", "give it sizes from 0.")
 
 
 @dataclass(frozen=True)
@@ -72,9 +74,9 @@ class Scope:
         inputs = [self.names[name] if name else None for name in node.inputs]
         try:
             with within_memory(origin):
-                _require_ranks(inputs)
+                _check_shapes(inputs)
                 results = self._apply(node, inputs)
-                _require_ranks(results)
+                _check_shapes(results)
         except OnnxJitError:
             raise
         except _MISFITS as error:

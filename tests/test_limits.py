@@ -87,7 +87,8 @@ def test_a_value_has_up_to_64_axes():
 
 def test_a_negative_size_from_an_attribute_is_refused():
     node = 'y = ai.onnx.ml.CastMap<map_form = "SPARSE", max_map = -7>(m)'
-    assert "make float32[1, -7]" in refusal(parse(f"g (map(int64, float) m) => (y) {{ {node} }}"))
+    with pytest.raises(onnxjit.ModelError, match=r"make float32\[1, -7\]"):
+        onnxjit.load(parse(f"g (map(int64, float) m) => (y) {{ {node} }}"))({3: 1.5})
 
 
 def test_a_sparse_tensor_that_is_vast_when_dense_is_refused():

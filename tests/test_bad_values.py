@@ -66,3 +66,12 @@ def test_sizes_divide_by_zero_without_a_signal():
     session = onnxjit.load(parse(text))
     assert_refused(session, "by zero", normal(6), normal(0))
     assert_same(session(normal(6), normal(4)), np.array([1]))
+
+
+def test_sampling_an_empty_image_is_refused():
+    text = "g (float[1, 2, h, w] x, float[1, n, 3, 2] p) => (y) { [culprit] y = GridSample(x, p) }"
+    session, at = onnxjit.load(model := parse(text)), normal(1, 2, 3, 2)
+    assert_refused(session, r"nothing to read in \[1, 2, 4, 0\]", normal(1, 2, 4, 0), at)
+    assert session(normal(1, 2, 4, 0), at[:, :0]).shape == (1, 2, 0, 3)
+    x = normal(1, 2, 4, 5)
+    assert_same(session(x, at), oracle(model, {"x": x, "p": at})[0])

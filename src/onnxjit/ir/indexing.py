@@ -101,6 +101,14 @@ def gather(x: Tensor, indices: Sequence[Tensor]) -> Tensor:
     return emit(p.Gather(), [x, *aligned], x.dtype, shape)
 
 
+def gather_nearest(x: Tensor, indices: Sequence[Tensor]) -> Tensor:
+    """As `gather`, for indices that nothing has checked. An empty `x` has nowhere to clamp them."""
+    y = gather(x, indices)
+    possible = dims.either(dims.below(0, x.size), dims.same(y.size, 0))
+    require(possible, "it has nothing to read in {}.", x.shape, fix="feed at least one element.")
+    return y
+
+
 def take(x: Tensor, indices: Tensor, axis: int = 0) -> Tensor:
     """NumPy's take, with clamped indices."""
     axis = wrap_axis(axis, x.rank)

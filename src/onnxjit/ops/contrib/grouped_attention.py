@@ -26,7 +26,8 @@ def _slices(x: Tensor, axis: int, places: Tensor) -> Tensor:
 def _write(past: Tensor | None, new: Tensor, kept: Tensor, size: Dim) -> Tensor:
     """A cache of `size` rows: `kept` rows of the past, then the new ones, then zeros."""
     rows = positions([1, 1, size, 1], 2)
-    fresh = where(rows < kept + new.shape[2], _slices(new, 2, rows - kept), 0)
+    spare = pad(new, [(0, 1), (0, 0)])  # With no new rows, places would have nowhere to clamp to.
+    fresh = where(rows < kept + new.shape[2], _slices(spare, 2, rows - kept), 0)
     if past is None:
         return fresh
     past = with_shape(past, replaced(new.shape, 2, past.shape[2]), "the cache")

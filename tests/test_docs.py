@@ -8,7 +8,9 @@ import subprocess
 import sys
 from pathlib import Path
 
+import onnx
 import pytest
+from harness import parse
 
 ROOT = Path(__file__).parent.parent
 
@@ -27,3 +29,12 @@ def test_the_examples_print_what_the_page_shows(name):
         for language in ("python", "text")
     )
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == shown != ""
+
+
+def test_the_quick_start_runs(tmp_path):
+    page = (ROOT / "README.md").read_text(encoding="utf-8")
+    (code,) = re.findall(r"^```python\n(.*?)^```", page, re.M | re.S)
+    onnx.save(parse("g (float[n] x) => (float[n] y) { y = Neg(x) }"), tmp_path / "model.onnx")
+    script = f"x = [1.0, -2.0]\n{code}\nprint(outputs[0].tolist())"
+    printed = subprocess.check_output([sys.executable, "-c", script], text=True, cwd=tmp_path)
+    assert printed == "[-1.0, 2.0]\n"

@@ -47,9 +47,8 @@ _TANH = (
 
 
 def _polynomial(x: Value, coefficients: Sequence[float]) -> Value:
-    *lower, second, first = coefficients
-    result = x + second if first == 1 else multiply_add(x, first, second)
-    for coefficient in reversed(lower):
+    result = x.like(coefficients[-1])
+    for coefficient in coefficients[-2::-1]:
         result = multiply_add(result, x, coefficient)
     return result
 
@@ -121,12 +120,11 @@ def acos(x: Value) -> Value:
 
 
 def _saturating(x: Value, limit: float, top: Sequence[float], bottom: Sequence[float]) -> Value:
-    # Just past the limit the fit exceeds 1, so the last clamp makes the tails exact. Integer
-    # minima, and a leading coefficient of 1, leave more of the multipliers' ports free.
+    # Just past the limit the fit exceeds 1, so the last clamp makes the tails exact. An integer
+    # minimum leaves the multipliers' ports free.
     most = int(np.float32((limit * 1.1) ** 2).view(np.int32))
     square = (x * x).bits_as(U32).at_most(most).bits_as(F32)
-    upper, lower = ([c / top[-1] for c in each] for each in (top, bottom))
-    ratio = x * _polynomial(square, upper) / _polynomial(square, lower)
+    ratio = x * _polynomial(square, top) / _polynomial(square, bottom)
     return ratio.at_least(-1).at_most(1)
 
 

@@ -68,8 +68,10 @@ def test_sizes_divide_by_zero_without_a_signal():
     assert_same(session(normal(6), normal(4)), np.array([1]))
 
 
-def test_sampling_an_empty_image_is_refused():
-    text = "g (float[1, 2, h, w] x, float[1, n, 3, 2] p) => (y) { [culprit] y = GridSample(x, p) }"
+def test_sampling_the_border_of_an_empty_image_is_refused():
+    text = """g (float[1, 2, h, w] x, float[1, n, 3, 2] p) => (y) {
+        [culprit] y = GridSample<padding_mode = "border">(x, p)
+    }"""
     session, at = onnxjit.load(model := parse(text)), normal(1, 2, 3, 2)
     assert_refused(session, r"nothing to read in \[1, 2, 4, 0\]", normal(1, 2, 4, 0), at)
     assert session(normal(1, 2, 4, 0), at[:, :0]).shape == (1, 2, 0, 3)

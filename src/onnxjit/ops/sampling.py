@@ -9,10 +9,11 @@ from onnxjit.ir.dtypes import FLOAT64
 from onnxjit.ir.elementwise import apply, cast, clip, floor, where
 from onnxjit.ir.graph import Tensor
 from onnxjit.ir.indexing import gather_nearest, to_dims
-from onnxjit.ir.trace import require
+from onnxjit.ir.trace import assume, require
 from onnxjit.ir.views import (
     as_size,
     move_axis,
+    pad,
     positions,
     reshape,
     select,
@@ -72,6 +73,9 @@ def grid_sample(
         if padding_mode != "zeros" and mode != "cubic":
             coordinate = clip(coordinate, 0, extent - 1)
         coordinates.append(coordinate)
+    if padding_mode == "zeros" and not assume(dims.product(dims.below(0, n) for n in extents)):
+        # Even a sample that is masked is read, so an empty image needs something to read.
+        x = pad(x, [(0, 0), (0, 0), *[(0, 1)] * len(extents)], blank(x.dtype))
     leading = [positions(x.shape, axis) for axis in (0, 1)]
     if mode == "nearest":
         places = [apply("round", coordinate) for coordinate in coordinates]

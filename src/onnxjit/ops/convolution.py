@@ -74,7 +74,7 @@ def _taps_to_unfold(weights: Tensor, windows: Sequence[Window]) -> int:
     stored = known(weights)
     if stored is None or not is_float(weights.dtype) or not 0 < len(stored) <= _FEW_FILTERS:
         return 0
-    # Padding is no longer multiplied, and 0 times infinity would have been NaN.
+    # This form skips the padding, whose product with an infinite weight must be NaN.
     if stored.shape[1] < _ENOUGH_COLUMNS or not np.isfinite(stored).all():
         return 0
     count, columns = 0, len(stored)

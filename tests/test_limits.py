@@ -5,7 +5,7 @@ import sys
 import numpy as np
 import onnx
 import pytest
-from harness import assert_same, normal, parse
+from harness import assert_same, normal, oracle, parse
 from onnx import helper, numpy_helper
 from test_loading import refusal
 
@@ -158,6 +158,38 @@ def test_memory_that_the_system_would_grant_but_lacks_is_refused(monkeypatch, la
     with pytest.raises(RunError, match=r"at least 0\.4 GB of memory, but .* 0\.1 GB"):
         session(np.empty((10**8, 0), np.float32))
     assert_same(session(np.empty((5, 0), np.float32)), np.zeros(5, np.float32))
+
+
+LOOP = "Loop(k, yes) <body = l (int64 i, bool c) => (d, r) { d = Identity(c) r = Neg(b) }>"
+HUNGRY = {
+    "an output": "[culprit] y = Add(a, b)",
+    "a value in the arena": "s = Add(a, b) [culprit] c = CumSum(s, zero) y = ReduceMax(c)",
+    "the keys of a sort": "[culprit] s = Add(a, b) y, i = TopK(s, one)",
+    "one of two equal kernels": """
+        u = CumSum(a, zero) e = Add(u, b) f = Reshape(e, column) [culprit] y = CumSum(f, zero)""",
+    "a scan output": f"k = Size(a) [culprit] s = {LOOP} y = ReduceMax(s)",
+}
+
+
+@pytest.mark.parametrize("name", HUNGRY)
+def test_a_refusal_for_memory_names_the_node_that_wants_it(monkeypatch, name):
+    monkeypatch.setattr(budget, "usable_memory", lambda: 10**7)
+    text = f"g (float[n, 1] a, float[m] b) => (y) {{ {HUNGRY[name]} }}"
+    model = parse(text, zero=0, one=[1], yes=True, column=[-1, 1])
+    for session in map(onnxjit.load, [model] * 2):
+        with pytest.raises(RunError, match=r"^Node 'culprit' .*memory"):
+            session(normal(2000, 1), normal(2000))
+        feeds = {"a": normal(3, 1), "b": normal(4)}
+        assert_same(session.run(feeds)["y"], oracle(model, feeds)[0])
+
+
+def test_outputs_that_fit_one_by_one_but_not_together_are_refused(monkeypatch):
+    monkeypatch.setattr(budget, "usable_memory", lambda: 10**7)
+    text = "g (float[n] x) => (y, z) { y = Neg(x) [culprit] z = Abs(x) }"
+    session = onnxjit.load(parse(text))
+    with pytest.raises(RunError, match=r"^Node 'culprit' .*memory"):
+        session(np.ones(1_500_000, np.float32))
+    assert session(np.ones(1_100_000, np.float32))[1].all()
 
 
 @pytest.fixture

@@ -3,6 +3,7 @@
 import os
 import sys
 import time
+import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -120,3 +121,46 @@ def test_memory_is_flat_over_runs_of_changing_shapes_and_over_loads(tmp_path):
             print(resident_kilobytes() - before)
     """)
     assert max(map(int, growths)) < 1000
+
+
+def looped(start, body, end="y = Identity(z)"):
+    text = f"""g (int64 k, string[n] x, float[m] v) => (y, rows) {{
+        {start}
+        z, rows = Loop(k, , first) <body = b (int64 i, bool c, s) => (c, t, row) {{
+            row = Cast<to = 8>(i) {body}
+        }}>
+        {end}
+    }}"""
+    return parse(text, opset=20, zero=0, two=2)
+
+
+JOINED = "y = ConcatFromSequence<axis = 0>(z)"
+NESTED = """t = Loop(two, , s) <body = inner (int64 j, bool d, p) => (d, q) {
+    w = StringConcat(p, row) q = StringConcat(w, x)
+}>"""
+LITTERING = {
+    "a text that grows": looped("first = Identity(x)", "t = StringConcat(s, x)"),
+    "a text in nested loops": looped("first = Identity(x)", NESTED),
+    "a list that grows in front": looped(
+        "first = SequenceEmpty()", "t = SequenceInsert(s, v, zero)", JOINED
+    ),
+    "a queue": looped(
+        "first = SplitToSequence(v)", "u = SequenceInsert(s, v) t = SequenceErase(u, zero)", JOINED
+    ),
+}
+
+
+@pytest.mark.parametrize("name", LITTERING)
+def test_a_loop_keeps_only_the_strings_and_sequences_that_it_still_needs(name):
+    session, reference = (onnxjit.load(LITTERING[name], optimize=x) for x in ("all", "none"))
+    x, v = np.array(["abcdefghijklmnop", "é"], object), normal(1)
+    for trips in (1, 2, 3, 40):
+        assert_same(session(trips, x, v), reference(trips, x, v))
+    tracemalloc.start()
+    try:
+        _, rows = session(1500, x, normal(600) if name == "a queue" else v)
+        peak = tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+    assert rows.tolist() == list(map(str, range(1500)))
+    assert peak < 6_000_000

@@ -1,4 +1,4 @@
-"""Sessions in a real process: threads, forks, exits, signals, memory and errors."""
+"""Sessions in a real process: threads, forks, exits, memory and errors."""
 
 import subprocess
 import sys
@@ -81,47 +81,6 @@ def test_the_process_exits_cleanly_with_sessions_alive_and_running():
         print("done")
     """)
     assert printed == ["done"]
-
-
-@POSIX
-def test_ctrl_c_stops_an_endless_loop_of_short_or_long_trips():
-    printed = in_a_process('''
-        import os, signal, threading
-        signal.signal(signal.SIGINT, signal.default_int_handler)
-        session = onnxjit.load(parse("""g (int64 limit, float[n] x) => (float[] y) {
-            y = Loop(limit, , x) <body = b (int64 i, bool c, float[] s) => (bool d, float[] t) {
-                d = Identity(c) t = Neg(s)
-            }>
-        }"""))
-        for size in (3, 5_000_000):
-            x = np.ones(size, np.float32)
-            threading.Timer(0.2, os.kill, [os.getpid(), signal.SIGINT]).start()
-            try:
-                session(np.array(2**62), x)
-            except KeyboardInterrupt:
-                print(session(np.array(3), x)[0])
-    ''')
-    assert printed == ["-1.0"] * 2
-
-
-@POSIX
-def test_ctrl_c_stops_one_kernel_that_would_take_an_hour():
-    printed = in_a_process('''
-        import os, signal, threading
-        signal.signal(signal.SIGINT, signal.default_int_handler)
-        model = parse("""g (float[n, 1] a, float[m] b) => (y) {
-            d = Sub(a, b) t = Tanh(d) y = ReduceSum(t, last)
-        }""", last=[1])
-        for threads in (1, 2):
-            session, small = onnxjit.load(model, threads=threads), (whole(9, 1), whole(40))
-            before, large = session(*small), np.ones((20_000_000, 1), np.float32)
-            threading.Timer(0.2, os.kill, [os.getpid(), signal.SIGINT]).start()
-            try:
-                session(large, large[:200_000, 0])
-            except KeyboardInterrupt:
-                print((session(*small) == before).all())
-    ''')
-    assert printed == ["True"] * 2
 
 
 @pytest.mark.parametrize("optimize", ["none", "basic", "all"])

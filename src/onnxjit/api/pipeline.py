@@ -12,7 +12,7 @@ from onnxjit.cpu.schedule import Machine
 from onnxjit.ir import evaluate
 from onnxjit.ir.dtypes import Array
 from onnxjit.ir.graph import Graph
-from onnxjit.ir.primitives import FINITE, Parameter, subgraphs
+from onnxjit.ir.primitives import BRIEF, FINITE, Parameter, subgraphs
 from onnxjit.kernels.fusion import fuse
 from onnxjit.kernels.lower import lower
 from onnxjit.kernels.program import Program
@@ -69,5 +69,7 @@ def build(
         return Interpreted(graph)
     program = to_kernels(graph, fused=optimize == "all")
     finite = optimize == "all" and FINITE not in refuted
-    machine = Machine(host_target(), threads, finite, bfloat16=precision == "bf16")
+    machine = Machine(
+        host_target(), threads, finite, bfloat16=precision == "bf16", brief=BRIEF not in refuted
+    )
     return Executable(compile_program(program, machine))

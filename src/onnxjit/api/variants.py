@@ -7,7 +7,7 @@ from typing import Any
 from onnxjit.api.runner import Runner
 from onnxjit.errors import UnsupportedError
 from onnxjit.ir.dtypes import OBJECT, Array
-from onnxjit.ir.primitives import FINITE, USUAL, GuardFailed
+from onnxjit.ir.primitives import BRIEF, FINITE, USUAL, GuardFailed
 from onnxjit.loader.interface import Axis, Forms, NeedsFeeds, Variant, assemble
 from onnxjit.locks import new_lock
 from onnxjit.runtime.budget import Budget
@@ -34,7 +34,7 @@ class Compiled:
         usual = (
             self.variant.tied
             and not self.variant.values
-            and self.variant.refuted.isdisjoint({USUAL, FINITE})
+            and self.variant.refuted.isdisjoint({USUAL, FINITE, BRIEF})
         )
         return usual and self.runner.checks_feeds
 

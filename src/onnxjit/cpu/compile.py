@@ -4,6 +4,7 @@ from onnxjit.cpu.driver import Driver
 from onnxjit.cpu.entry import Entry
 from onnxjit.cpu.frame import Frame, define_service
 from onnxjit.cpu.launch import Launchers
+from onnxjit.cpu.polling import guard_pieces
 from onnxjit.cpu.schedule import Machine
 from onnxjit.cpu.weights import Weights
 from onnxjit.ir import dims
@@ -29,6 +30,9 @@ def compile_program(program: k.Program, machine: Machine) -> Image:
         for buffer, shape in program.outputs
         if all_checked and buffer in launched and dims.symbols_in(shape) <= given
     ]
+
+    if machine.brief:
+        checks += guard_pieces(steps, given)
 
     image = Image(threads=machine.threads)
     frame = Frame(image)

@@ -6,8 +6,10 @@ from onnxjit.cpu.frame import Frame, ask, byte_count, fail_if, reserve, word
 from onnxjit.cpu.launch import Launchers
 from onnxjit.cpu.polling import poll
 from onnxjit.cpu.site import Site
+from onnxjit.ir import dims
 from onnxjit.ir import primitives as p
 from onnxjit.ir.dims import Symbol
+from onnxjit.ir.dtypes import OBJECT
 from onnxjit.kernels import program as k
 from onnxjit.kernels.scalar import Buffer
 from onnxjit.native.function import Module, Variable
@@ -15,7 +17,7 @@ from onnxjit.native.jit import clock
 from onnxjit.native.target import Target
 from onnxjit.native.values import BIT, I64, PTR, U8, Value
 from onnxjit.runtime import image as layout
-from onnxjit.runtime.image import Failure, HostCall, Place
+from onnxjit.runtime.image import Failure, HostCall, Place, Sweep
 
 _TICKS_PER_POLL = 1 << 21
 """How often a loop polls: each millisecond on a 2 GHz clock, and each 90 on one of 24 MHz."""
@@ -113,6 +115,7 @@ class Driver:
                     leave.when(stopped | (site.dim(trip) >= site.dim(limit)))
                     self._steps(reader, body)
                     reader.assign(trip, site.dim(trip) + 1)
+                    self._sweep(frame, step)
                     with f.when(clock(f, self.target) - polled.get() > _TICKS_PER_POLL):
                         fail_if(~poll(frame))
                         polled.set(clock(f, self.target))
@@ -122,6 +125,22 @@ class Driver:
         for symbol in sorted(symbols, key=str):
             self.layout.symbol(symbol)
 
+    def _sweep(self, frame: Value, loop: k.Repeat) -> None:
+        """Lets Python drop the strings and sequences that the trips so far have left behind."""
+        hosts = (step for step in k.every_step(loop.body) if isinstance(step, k.CallHost))
+        if not any(x.dtype == OBJECT for step in hosts for x in step.outputs):
+            return
+        stacks = tuple(
+            Place(self.layout.slot(x), OBJECT, (loop.trip, *x.shape[1:]))
+            for x in loop.stacks
+            if x.dtype == OBJECT
+        )
+        states = tuple(
+            Place(self.layout.slot(x), OBJECT, x.shape) for x in loop.states if x.dtype == OBJECT
+        )
+        self._know(dims.symbols_in(size for place in stacks + states for size in place.shape))
+        ask(frame, self.layout.request(Sweep(loop.trip, stacks, states)))
+
     def _append(self, site: Site, reader: FrameReader, step: k.Append) -> None:
         f, frame, position = site.f, reader.frame, site.dim(step.position)
         for symbol, size in step.steady.items():
@@ -129,5 +148,6 @@ class Driver:
                 ask(frame, self.layout.request(Failure(p.UNEVEN_ROWS, step.origin)))
             reader.assign(symbol, site.dim(size))
         row = byte_count(f, list(map(site.dim, step.shape)), step.source.dtype.itemsize)
-        reserve(frame, self.layout.slot(step.target), row * (position + 1), layout.GROW_KEEPING)
+        slot, origin = self.layout.slot(step.target), self.layout.origin(step.target)
+        reserve(frame, slot, row * (position + 1), origin, layout.GROW_KEEPING)
         f.copy(reader.pointer(step.target).moved(row * position), reader.pointer(step.source), row)

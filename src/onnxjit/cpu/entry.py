@@ -140,9 +140,9 @@ class Entry:
     def _define_make(self) -> None:
         """`make` puts a new array in the list of results, and gives its data."""
         f = self.module.function(
-            "make", PTR, PTR, PTR, I64, PTR, I32, PTR, I64, I64, attributes="noinline"
+            "make", PTR, PTR, PTR, I64, PTR, I32, PTR, I64, I64, I64, attributes="noinline"
         )
-        frame, results, position, dtype, rank, shape, size, leases = f.parameters
+        frame, results, position, dtype, rank, shape, size, leases, origin = f.parameters
         null = f.constant(0, PTR)
 
         def new_array(data: Value, flags: int) -> Value:
@@ -178,7 +178,7 @@ class Entry:
         lease = is_free(leases).select(leases, leases + layout.LEASE_WORDS)
         room = field(lease, layout.CAPACITY, I64)
         with f.when(~is_free(lease) | (size > room) | (size * 4 < room)):
-            ask(frame, layout.RENEW, lease, size)
+            ask(frame, layout.RENEW, lease, size, origin)
         array = new_array(field(lease, layout.ADDRESS), _WRITABLE)
         f.run("Py_IncRef", field(lease, layout.OBJECT))
         f.call(SET_BASE, I32, array, field(lease, layout.OBJECT))
@@ -198,8 +198,10 @@ class Entry:
                 f.store(site.dim(extent), sizes.moved(axis, I64))
             dtype, rank = self._object(frame, stored_as(buffer.dtype)), f.constant(len(shape), I32)
             size = byte_count(f, list(map(site.dim, shape)), buffer.dtype.itemsize)
-            leases = self.layout.take(2 * layout.LEASE_WORDS)
-            data = f.call("make", PTR, frame, results, position, dtype, rank, sizes, size, leases)
+            leases, origin = self.layout.take(2 * layout.LEASE_WORDS), self.layout.origin(buffer)
+            data = f.call(
+                "make", PTR, frame, results, position, dtype, rank, sizes, size, leases, origin
+            )
             fail_if(data.equals(0))
             return data
 

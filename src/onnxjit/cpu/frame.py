@@ -9,7 +9,7 @@ from onnxjit.kernels.scalar import Buffer
 from onnxjit.native.function import Function, Module
 from onnxjit.native.values import BIT, F64, I32, I64, PTR, Number, Value
 from onnxjit.runtime import image as layout
-from onnxjit.runtime.image import Failure, HostCall, Image
+from onnxjit.runtime.image import Image, Request
 
 
 class Frame:
@@ -19,6 +19,7 @@ class Frame:
         self.image = image
         self.named: dict[str, Symbol] = {}
         self._slots: dict[Buffer, int] = {}
+        self._origins: dict[str, int] = {}
 
     def take(self, count: int) -> int:
         self.image.words += count
@@ -35,9 +36,16 @@ class Frame:
         self.image.objects[word] = thing
         return word
 
-    def request(self, action: HostCall | Failure) -> int:
+    def request(self, action: Request) -> int:
         self.image.requests.append(action)
         return layout.FIRST_REQUEST + len(self.image.requests) - 1
+
+    def origin(self, buffer: Buffer) -> int:
+        """The number by which a request for the buffer's memory names its node."""
+        if buffer.origin not in self._origins:
+            self._origins[buffer.origin] = len(self.image.origins)
+            self.image.origins.append(buffer.origin)
+        return self._origins[buffer.origin]
 
     def slot(self, buffer: Buffer) -> int:
         """The buffer's slot. It gets one of its own unless `share_slots` has given it one."""
@@ -100,8 +108,8 @@ def _lifetimes(steps: list[k.Step]) -> tuple[dict[Buffer, int], dict[Buffer, int
 
 
 def define_service(module: Module) -> None:
-    """`service(frame, request, slot, bytes)` calls Python, and is false if that raised."""
-    f = module.function("service", BIT, PTR, I64, I64, I64, attributes="noinline cold")
+    """`service(frame, request, slot, bytes, origin)` calls Python, and is false if that raised."""
+    f = module.function("service", BIT, PTR, I64, I64, I64, I64, attributes="noinline cold")
     frame, *numbers = f.parameters
     state = f.call("PyGILState_Ensure", I32)
     arguments = f.call("PyTuple_New", PTR, len(numbers))
@@ -120,9 +128,11 @@ def word(frame: Value, index: Number) -> Value:
     return frame.moved(index, I64)
 
 
-def ask(frame: Value, request: Number, slot: Number = 0, size: Number = 0) -> None:
+def ask(
+    frame: Value, request: Number, slot: Number = 0, size: Number = 0, origin: Number = 0
+) -> None:
     """Makes a request of Python. If that raises, the current function returns false."""
-    fail_if(~frame.function.call("service", BIT, frame, request, slot, size))
+    fail_if(~frame.function.call("service", BIT, frame, request, slot, size, origin))
 
 
 def fail_if(condition: Value) -> None:
@@ -139,7 +149,9 @@ def byte_count(f: Function, sizes: Sequence[Value], itemsize: int) -> Value:
     return total.at_most(2.0**62).to(I64)
 
 
-def reserve(frame: Value, slot: Number, size: Value, request: int = layout.GROW) -> None:
+def reserve(
+    frame: Value, slot: Number, size: Value, origin: Number, request: int = layout.GROW
+) -> None:
     f = frame.function
     with f.when(size > f.load(word(frame, slot + 1), I64)):
-        ask(frame, request, slot, size)
+        ask(frame, request, slot, size, origin)

@@ -77,7 +77,8 @@ def schedule(kernel: k.Kernel, machine: Machine) -> Schedule:
 class _Arguments:
     """A kernel finds its `operands` through `words`, a table that differs from use to use.
 
-    It has the frame's word for each operand, and then an offset in bytes for each buffer.
+    It has the frame's word for each operand, then an offset in bytes for each buffer, and then the
+    origin of each buffer that it fills.
     """
 
     operands: list[Buffer | Symbol]
@@ -93,6 +94,10 @@ class _Arguments:
 
     def size(self, symbol: Symbol) -> Value:
         return self._read(word(self.frame, self.word(symbol)), I64)
+
+    def origin(self, position: int) -> Value:
+        buffers = sum(isinstance(x, Buffer) for x in self.operands)
+        return self._read(word(self.words, len(self.operands) + buffers + position), I64)
 
     def pointer(self, buffer: Buffer) -> Value:
         offset = self._read(word(self.words, len(self.operands) + self.operands.index(buffer)), I64)
@@ -128,14 +133,16 @@ class Launchers:
         buffers, sizes = list(printer.buffers), [self._frame.named[name] for name in names]
         private = k.private_buffers(step.kernel)
         key = text, tuple(map(dims.bounds, sizes))
+        written = set(step.writes()) - set(private)
+        filled = [x for x in buffers if x in written]
         if key not in self._names:
             name = self._names[key] = f"{type(step.kernel).__name__.lower()}{len(self._names)}"
-            plan, written = schedule(kernel, self._machine), set(step.writes()) - set(private)
+            plan = schedule(kernel, self._machine)
             operands: list[Buffer | Symbol] = [*buffers, *sizes]
-            work, filled = polling.work(kernel, plan), [x for x in buffers if x in written]
+            work, counts = polling.work(kernel, plan), polling.counts_trips(kernel, self._machine)
             with self._module.unit():
-                self._define_kernel(name, plan, work, operands)
-                self._define_launch(name, plan, work, operands, filled)
+                self._define_kernel(name, plan, work, operands, counts)
+                self._define_launch(name, plan, work, operands, filled, counts)
         f, name, launches = frame.function, self._names[key], self._frame.image.launches
         traffic = dims.total(
             elements_used(step.kernel, x) * x.dtype.itemsize for x in buffers if x not in private
@@ -143,12 +150,13 @@ class Launchers:
         launches.append(LaunchInfo(name, step.origins, k.operations(step.kernel), traffic))
         slots = [0 if x in private else self._frame.slot(x) for x in buffers]
         offsets = (starts.get(x, 0) * x.dtype.itemsize for x in buffers)
-        words = f.table([*slots, *map(self._frame.symbol, sizes), *offsets], I64)
+        origins = map(self._frame.origin, filled)
+        words = f.table([*slots, *map(self._frame.symbol, sizes), *offsets, *origins], I64)
         launcher = f.address_of(f"launch_{name}")
         return f.call("launch", BIT, frame, words, launcher, len(launches) - 1)
 
     def _define_kernel(
-        self, name: str, plan: Schedule, work: Dim, operands: list[Buffer | Symbol]
+        self, name: str, plan: Schedule, work: Dim, operands: list[Buffer | Symbol], counts: bool
     ) -> None:
         f = self._module.function(name, None, PTR, PTR, I64, I64, I64, attributes="noinline")
         frame, words, index, count, thread = f.parameters
@@ -157,6 +165,8 @@ class Launchers:
         scratch = common.moved(thread * site.dim(plan.scratch))
         if plan.tasks == 1 and dims.below(work, polling.WATCHED_WORK) == 1:
             index, count = f.constant(0), f.constant(1)
+        if counts:
+            polling.count_trips(frame, thread)
         if plan.size != 0:
             plan.body(site, Task(index, count, scratch, word(frame, layout.NOT_FINITE), common))
 
@@ -167,25 +177,25 @@ class Launchers:
         work: Dim,
         operands: list[Buffer | Symbol],
         written: list[Buffer],
+        counts: bool,
     ) -> None:
         f = self._module.function(f"launch_{name}", BIT, PTR, PTR, attributes="noinline")
         frame, words = f.parameters
         arguments = _Arguments(operands, frame, words)
         site = Site(f, self._machine.target, arguments)
-        for buffer in written:
+        for position, buffer in enumerate(written):
             size = byte_count(f, list(map(site.dim, buffer.shape)), buffer.dtype.itemsize)
-            reserve(frame, arguments.word(buffer), size)
+            reserve(frame, arguments.word(buffer), size, arguments.origin(position))
         with f.when(site.dim(plan.size) > 0):
             if plan.scratch != 0:
-                reserve(
-                    frame,
-                    layout.SCRATCH,
-                    byte_count(f, [site.dim(plan.scratch)], self._machine.threads),
-                )
-            polling.start(site, frame, f.address_of(name), words, plan.tasks, work)
+                size = byte_count(f, [site.dim(plan.scratch)], self._machine.threads)
+                reserve(frame, layout.SCRATCH, size, arguments.origin(0))
+            polling.start(site, frame, f.address_of(name), words, plan.tasks, work, watch=counts)
             if plan.closes != 0:
                 with f.when(site.condition(plan.closes)):
                     f.run(name, frame, words, 0, 0, 0)
+                    if counts:
+                        polling.fail_if_abandoned(frame)
         if plan.needs_finite:
             alarm = word(frame, layout.NOT_FINITE)
             with f.when(f.load(alarm, I64).differs(0)):

@@ -215,14 +215,19 @@ def schedule_rows(kernel: k.Rows, machine: Machine) -> Schedule:
     return Schedule(count, machine.tasks(stages.work, count), body, scratch.size)
 
 
-def schedule_scatter(kernel: k.Scatter, machine: Machine) -> Schedule:
-    loops, target, value = kernel.store.loops, kernel.store.target, kernel.store.value
-    # Lanes cannot collide if they lie side by side.
-    contiguous = (
+def scatters_runs(kernel: k.Scatter) -> bool:
+    """Whether the last loop writes side by side, so that its lanes cannot collide."""
+    loops, target = kernel.store.loops, kernel.store.target
+    return (
         bool(loops)
         and dims.stride(target.offset, loops[-1]) == 1
         and all(loops[-1] not in lookup.index.symbols for lookup in target.lookups)
     )
+
+
+def schedule_scatter(kernel: k.Scatter, machine: Machine) -> Schedule:
+    loops, target, value = kernel.store.loops, kernel.store.target, kernel.store.value
+    contiguous = scatters_runs(kernel)
 
     def body(site: Site, task: Task) -> None:
         for outer in site.nest(loops[:-1] if contiguous else loops):

@@ -26,6 +26,8 @@ class Machine:
     """Whether kernels may assume that numbers are finite, provided that they check."""
     bfloat16: bool = False
     """Whether products with constant weights may round their operands to bfloat16."""
+    brief: bool = True
+    """Whether kernels may assume that no row or sum takes long: see `cpu.polling`."""
 
     def tasks(self, work: Dim, units: Dim) -> Dim:
         """How many tasks to cut `units` into, if they hold this much work in all."""

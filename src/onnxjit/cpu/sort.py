@@ -25,6 +25,10 @@ def _rank(key: Value) -> Value:
     return key.equals(key).select((bits ^ (bits >> signed.bits - 1 | top)).to(unsigned), -1)
 
 
+def row_work(kernel: Sort) -> dims.Dim:
+    return kernel.length * 16 + kernel.count * 400
+
+
 def schedule_sort(kernel: Sort, machine: Machine) -> Schedule:
     scratch, dtype = Scratch(), kernel.keys.dtype
     heap_at = scratch.take(kernel.count * 16)
@@ -68,7 +72,7 @@ def schedule_sort(kernel: Sort, machine: Machine) -> Schedule:
             for narrow in site.either(fits):
                 sort_row(site, task, row, U64 if narrow else _WIDE)
 
-    work = kernel.rows * (kernel.length * 16 + kernel.count * 400)
+    work = kernel.rows * row_work(kernel)
     return Schedule(
         kernel.rows * kernel.count, machine.tasks(work, kernel.rows), body, scratch.size
     )

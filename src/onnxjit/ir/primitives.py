@@ -226,6 +226,9 @@ USUAL = "usual sizes"
 FINITE = "finite numbers"
 """What a kernel assumes when its shortcut would let an infinity or a NaN spread."""
 
+BRIEF = "brief pieces"
+"""What a kernel assumes when it cannot be stopped in the middle of a row or a sum."""
+
 
 class GuardFailed(Exception):
     """The code assumed something that is false in this run. Another variant must take over."""

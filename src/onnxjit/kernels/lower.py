@@ -62,7 +62,7 @@ class _Lowering:
         self.values.steps += steps
 
     def place(self, x: Tensor, buffer: Buffer | None = None) -> Buffer:
-        buffer = buffer or Buffer(x.dtype, x.shape)
+        buffer = buffer or Buffer(x.dtype, x.shape, origin=x.node.origin)
         self.values.storage[x] = Storage.dense(buffer, x.shape)
         return buffer
 
@@ -204,4 +204,5 @@ class _Lowering:
             following = self.owned([body.results[i] for i in changed])
             self.add(*(k.Move(source, buffers[i]) for source, i in zip(following, changed)))
             self.add(k.Assign(_sizes(effect.symbols, body.parameters, body.results)))
-        self.add(k.Repeat(effect.trip, effect.limit, buffers[0], steps, buffers[count:]))
+        states = [buffers[i] for i in changed]
+        self.add(k.Repeat(effect.trip, effect.limit, buffers[0], steps, buffers[count:], states))

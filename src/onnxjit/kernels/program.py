@@ -337,13 +337,17 @@ class Branch(Step):
 
 @dataclass(eq=False)
 class Repeat(Step):
-    """Runs `body` while `trip` is below `limit` and `going` is true, filling `stacks`."""
+    """Runs `body` while `trip` is below `limit` and `going` is true, filling `stacks`.
+
+    Each trip hands `states` on to the next. Nothing else that it writes is read afterwards.
+    """
 
     trip: Symbol
     limit: Dim
     going: Buffer
     body: list[Step]
     stacks: list[Buffer]
+    states: list[Buffer]
 
     def reads(self) -> list[Buffer]:
         return [self.going]

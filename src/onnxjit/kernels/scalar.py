@@ -22,6 +22,8 @@ class Buffer:
     role: Choice["input", "constant", "temporary"] = "temporary"
     array: Array | None = None
     """A constant's elements, in row-major order of this array."""
+    origin: str = ""
+    """The ONNX node whose value it holds, for an error to name."""
 
     @property
     def size(self) -> Dim:

@@ -127,7 +127,9 @@ class Values:
 
     def launch(self, kernel: Kernel, origin: str = "") -> None:
         origins = tuple(filter(None, {**self._origins, origin: None}))
-        self.steps.append(Launch(kernel, origins))
+        self.steps.append(step := Launch(kernel, origins))
+        for buffer in step.writes():
+            buffer.origin = origin
         self._known, self._origins = {}, {}
 
     def at(self, x: Tensor, index: Shape) -> Scalar:

@@ -108,6 +108,8 @@ class Function:
         self.parameters = [Value(self, f"%p{i}", k, 1, self.entry) for i, k in enumerate(kinds)]
         self._allocations: list[str] = []
         self._count = 0
+        self.after_trip: Callable[[], None] = lambda: None
+        """Adds to the end of the body of each `loop`."""
 
     @property
     def _signature(self) -> str:
@@ -309,6 +311,7 @@ class Function:
         with self._nested(fenced=False, repeats=True) as lines:
             index = counter.get()
             yield index
+            self.after_trip()
             # Freezing hides the count from LLVM's strength reduction, which would otherwise take
             # a third of the time of compiling, and makes these loops no faster.
             counter.set((index + step).frozen())

@@ -50,6 +50,20 @@ class Handles:
     def __len__(self) -> int:
         return len(self.values)
 
+    def compact(self, settled: int, lasting: list[Array], passing: list[Array]) -> int:
+        """Of the handles from `settled` on, keeps those in these arrays, and renumbers them there.
+
+        The result counts the handles up to the last that `lasting` holds.
+        """
+        fresh = [(array, array >= settled) for array in (*lasting, *passing)]
+        alive = [self.decode(array[mask]) for array, mask in fresh]
+        self.truncate(settled)
+        counts = [settled]
+        for (array, mask), values in zip(fresh, alive):
+            array[mask] = self.encode(values)
+            counts.append(len(self))
+        return counts[len(lasting)]
+
     def truncate(self, kept: int) -> None:
         """Forgets all but the first `kept` values."""
         if len(self.values) > 2 * kept:

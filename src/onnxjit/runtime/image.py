@@ -19,8 +19,9 @@ POLLED and ABANDONED belong to `cpu.polling`."""
 FIRST_FREE_WORD = SCRATCH + 2
 
 GROW, GROW_KEEPING, RENEW, POLL, FIRST_REQUEST = range(5)
-"""The first argument of `service(request, slot, bytes)`, by which generated code calls Python.
-From FIRST_REQUEST on, it stands for an entry of `Image.requests`."""
+"""The first argument of `service(request, slot, bytes, origin)`, by which generated code calls
+Python. From FIRST_REQUEST on, it stands for an entry of `Image.requests`. A request for memory
+gives the node that wants it as a position in `Image.origins`."""
 
 OBJECT, ADDRESS, CAPACITY, LEASE_WORDS = range(4)
 """Words of a lease: a block that large outputs are made in, whenever no earlier one still uses it.
@@ -48,6 +49,15 @@ class HostCall:
 
 
 @dataclass(frozen=True)
+class Sweep:
+    """Ends a trip of a loop. Of the handles that the loop made, only those here are alive."""
+
+    trip: Symbol
+    stacks: tuple[Place, ...]
+    states: tuple[Place, ...]
+
+
+@dataclass(frozen=True)
 class LaunchInfo:
     """What the profiler says of one use of a kernel."""
 
@@ -65,6 +75,9 @@ class Failure:
     origin: str
 
 
+Request = HostCall | Sweep | Failure
+
+
 @dataclass
 class Image:
     """`entry(frame, feeds)` is a Python builtin in `code`: see `cpu.entry`.
@@ -80,7 +93,8 @@ class Image:
     objects: dict[int, object] = field(default_factory=dict)
     """Words that point to Python objects, such as the names and types of inputs."""
     constants: dict[int, Array] = field(default_factory=dict)
-    requests: list[HostCall | Failure] = field(default_factory=list)
+    requests: list[Request] = field(default_factory=list)
+    origins: list[str] = field(default_factory=list)
     launches: list[LaunchInfo] = field(default_factory=list)
     inputs: dict[str, Place] = field(default_factory=dict)
     outputs: list[Place] = field(default_factory=list)

@@ -14,7 +14,7 @@ from onnxjit.native.emit import compile_module
 from onnxjit.native.function import Function, Module, Variable
 from onnxjit.native.jit import YIELD
 from onnxjit.native.target import Target
-from onnxjit.native.values import I32, I64, PTR, Number, Value
+from onnxjit.native.values import BIT, I32, I64, PTR, Number, Value
 from onnxjit.runtime import workers as w
 
 _SPINS_PER_YIELD = 512
@@ -85,8 +85,8 @@ def _define_help(module: Module) -> None:
 
 
 def _define_share(module: Module, target: Target) -> None:
-    f = module.function(w.SHARE, None, PTR, PTR, PTR, PTR, I64)
-    pool, kernel, frame, arguments, tasks = f.parameters
+    f = module.function(w.SHARE, None, PTR, PTR, PTR, PTR, I64, PTR)
+    pool, kernel, frame, arguments, tasks, idle = f.parameters
     with f.when(_update("xchg", _word(pool, w.BUSY), f.constant(1)).differs(0)):
         with f.loop(0, tasks) as task:
             f.run(kernel, frame, arguments, task, tasks, 0)
@@ -106,6 +106,8 @@ def _define_share(module: Module, target: Target) -> None:
     spins = Variable(f.constant(0))
     with f.forever() as leave:
         leave.when(_peek(_word(pool, w.DONE)).equals(finished))
+        with f.when(idle.differs(0)):
+            f.call(idle, BIT, frame, 0)
         _spin(f, target, spins)
     _publish(_word(pool, w.BUSY), f.constant(0))
 

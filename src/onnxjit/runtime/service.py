@@ -2,6 +2,7 @@
 
 import ctypes
 import math
+from typing import NamedTuple
 
 import numpy as np
 
@@ -12,9 +13,17 @@ from onnxjit.ir.evaluate import call_host, concrete, within_memory
 from onnxjit.runtime import image as layout
 from onnxjit.runtime.budget import Budget, require_memory
 from onnxjit.runtime.handles import Handles
-from onnxjit.runtime.image import HostCall, Image, Place
+from onnxjit.runtime.image import HostCall, Image, Place, Sweep
 from onnxjit.runtime.memory import ALIGNMENT, allocate
 from onnxjit.runtime.stop import Stop
+
+
+class _Swept(NamedTuple):
+    """A loop's last sweep. The first `settled` handles stay, and the next is `due` at so many."""
+
+    trips: int
+    settled: int
+    due: int
 
 
 def stored_as(dtype: DType) -> DType:
@@ -32,21 +41,27 @@ class Service:
         self._blank = frame.copy()
         self.blocks: dict[int, Array] = {}
         self.leases: dict[int, memoryview] = {}
+        self._swept: dict[Symbol, _Swept] = {}
 
-    def __call__(self, request: int, slot: int, size: int) -> None:
-        if request in (layout.GROW, layout.GROW_KEEPING):
-            self._grow(slot, size, keep=request == layout.GROW_KEEPING)
-        elif request == layout.RENEW:
-            self._renew(slot, size)
+    def __call__(self, request: int, slot: int, size: int, origin: int) -> None:
+        if request < layout.POLL:
+            with within_memory(self.image.origins[origin]):
+                if request == layout.RENEW:
+                    self._renew(slot, size)
+                else:
+                    self._grow(slot, size, keep=request == layout.GROW_KEEPING)
         elif request == layout.POLL:  # Entering Python has already run any signal handler.
             if self.stop:
                 self.stop.check()
         else:
             action = self.image.requests[request - layout.FIRST_REQUEST]
-            if not isinstance(action, HostCall):
+            if isinstance(action, HostCall):
+                with within_memory(action.origin):
+                    self._call_host(action)
+            elif isinstance(action, Sweep):
+                self._sweep(action)
+            else:
                 raise action.check.failure(self.sizes(), action.origin)
-            with within_memory(action.origin):
-                self._call_host(action)
 
     def sizes(self) -> dict[Symbol, int]:
         return dict(zip(self.image.symbols, self.frame[list(self.image.symbols.values())].tolist()))
@@ -76,9 +91,14 @@ class Service:
         self.budget.release(self)
 
     def _renew(self, lease: int, size: int) -> None:
-        require_memory(self.budget.used + size)
+        others = sum(held.nbytes for place, held in self.leases.items() if place != lease)
+        try:
+            require_memory(self.budget.used + others + size)
+            block = allocate(size + size // 8)
+        except RunError:
+            self._empty()
+            raise
         # NumPy would point a view's base past an array, and so not count as using it.
-        block = allocate(size + size // 8)
         self.leases[lease] = holder = block.data
         self.frame[lease : lease + layout.LEASE_WORDS] = id(holder), block.ctypes.data, block.size
 
@@ -87,6 +107,23 @@ class Service:
         size = math.prod(shape) * dtype.itemsize
         memory = (ctypes.c_char * size).from_address(int(self.frame[place.slot]))
         return np.ndarray(shape, dtype, memoryview(memory)) if size else np.empty(shape, dtype)
+
+    def _sweep(self, sweep: Sweep) -> None:
+        handles, trips = self.handles, int(self.frame[self.image.symbols[sweep.trip]])
+        if trips == 1:
+            self._swept[sweep.trip] = _Swept(trips, len(handles), len(handles))
+        last = self._swept[sweep.trip]
+        if len(handles) <= last.due:
+            return
+        sizes = self.sizes()
+        stacks, states = (
+            [self._view(place, concrete(place.shape, sizes)) for place in places]
+            for places in (sweep.stacks, sweep.states)
+        )
+        settled = handles.compact(last.settled, [x[last.trips :] for x in stacks], states)
+        # Waiting for new handles in proportion keeps sweeping a small part of the loop's time.
+        wait = 4 * (1 + sum(state.size for state in states))
+        self._swept[sweep.trip] = _Swept(trips, settled, len(handles) + wait)
 
     def _call_host(self, call: HostCall) -> None:
         host, sizes = call.host, self.sizes()

@@ -10,8 +10,9 @@ import numpy as np
 from onnxjit.native.jit import Library, python_symbols
 
 SHARE = "onnxjit_share"
-"""`share(pool, kernel, frame, arguments, tasks)` calls `kernel(frame, arguments, task, tasks,
-thread)` for each task, and returns when all are done."""
+"""`share(pool, kernel, frame, arguments, tasks, idle)` calls `kernel(frame, arguments, task, tasks,
+thread)` for each task, and returns when all are done. While it waits for other threads it keeps
+calling `idle(frame, 0)`, unless that is null."""
 
 # A pool is an array of words. What different threads write lies on different cache lines.
 LINE = 16

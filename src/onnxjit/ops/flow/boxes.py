@@ -33,7 +33,7 @@ class _Prefix(Sequence[Array]):
 
 
 def appended(items: Sequence[Array], item: Array) -> Sequence[Array]:
-    """A run keeps all its boxes, so a loop that copied the list on each trip would be quadratic."""
+    """A loop that copied the list on each trip would take quadratic time."""
     if not (isinstance(items, _Prefix) and len(items) == len(items.shared)):
         items = _Prefix(list(items))
     items.shared.append(item)

@@ -21,7 +21,7 @@ from pathlib import Path
 import platformdirs
 
 from onnxjit import debug
-from onnxjit.cache.hashing import digest, digest_of_bulk, digest_of_file
+from onnxjit.cache.hashing import checksum, digest, digest_of_bulk, digest_of_file
 from onnxjit.errors import OptionError
 from onnxjit.ir.dtypes import Array
 from onnxjit.runtime.memory import allocate, map_file, map_in_huge_pages
@@ -89,8 +89,8 @@ class Folder:
 
     def read_entry(self, key: str) -> bytes | None:
         with suppress(OSError), self._open(f"{key}.entry") as file:
-            checksum, _, body = file.readall().partition(b"\n")
-            if checksum == digest([key.encode(), body]).encode():
+            stated, _, body = file.readall().partition(b"\n")
+            if stated == digest([key.encode(), body]).encode():
                 return body
         return None
 
@@ -106,22 +106,27 @@ class Folder:
             file.close()
         return None
 
-    def read_blob(self, name: str, size: int, threads: int, *, sparse: bool) -> Array | None:
-        """Of a blob that is used `sparse`ly, only the parts that are read take memory."""
+    def read_blob(
+        self, name: str, size: int, expected: str, threads: int, *, sparse: bool
+    ) -> Array | None:
+        """None unless it has the `expected` checksum.
+
+        Of a blob that is used `sparse`ly, only the parts that are read take memory.
+        """
         if (file := self.open_blob(name, size)) is None:
             return None
         with suppress(OSError, ValueError), file:
             large = size >= SMALLEST_MAPPED and not sparse
             if large and (block := map_in_huge_pages(file, size)) is not None:
-                found = digest_of_bulk(block.data, threads)
+                found = digest_of_bulk(block.data, threads, checksum)
             else:
                 block = map_file(file, size) if sparse else allocate(size)
                 into = None if sparse else block.data
-                found = digest_of_file(lambda: FileIO(file.name), size, threads, into)
+                found = digest_of_file(lambda: FileIO(file.name), size, threads, checksum, into)
                 # What is mapped has to be the file that was checked, not one that it replaced.
                 if sparse and not os.path.samestat(os.fstat(file.fileno()), os.stat(file.name)):
                     return None
-            if found == name:
+            if found == expected:
                 return block
             self.remove_blob(name)
         return None

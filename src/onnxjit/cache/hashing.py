@@ -1,5 +1,6 @@
-"""Hashes of content. They are cryptographic, so nobody can craft a model to stand for another.
+"""Hashes of content. Names are cryptographic, so nobody can craft a model to stand for another.
 
+What the cache itself wrote is only checked for damage, by a checksum that is as fast as memory.
 Bulk data is hashed in segments, which threads share. Its digest is that of theirs.
 """
 
@@ -7,6 +8,7 @@ from collections.abc import Callable, Iterable
 from io import FileIO
 
 from blake3 import blake3
+from xxhash import xxh3_128
 
 from onnxjit.native.crew import each
 
@@ -16,24 +18,39 @@ _CHUNK = 256 << 10
 """Files are hashed in pieces that are still in the processor's cache from being read."""
 
 
-def digest(parts: Iterable[bytes | memoryview]) -> str:
-    hasher = blake3()
+Parts = Iterable[bytes | memoryview]
+Method = Callable[[Parts], str]
+
+
+def _fed(hasher: blake3 | xxh3_128, parts: Parts) -> str:
     for part in parts:
         hasher.update(part)
     return hasher.hexdigest()
+
+
+def digest(parts: Parts) -> str:
+    return _fed(blake3(), parts)
+
+
+def checksum(parts: Parts) -> str:
+    return _fed(xxh3_128(), parts)
 
 
 def _joined(segment: Callable[[int], str], size: int, threads: int) -> str:
     return digest(map(str.encode, each(segment, range(0, size, SEGMENT), threads)))
 
 
-def digest_of_bulk(data: bytes | memoryview, threads: int) -> str:
+def digest_of_bulk(data: bytes | memoryview, threads: int, method: Method = digest) -> str:
     view = memoryview(data)
-    return _joined(lambda start: digest([view[start : start + SEGMENT]]), len(view), threads)
+    return _joined(lambda start: method([view[start : start + SEGMENT]]), len(view), threads)
 
 
 def digest_of_file(
-    opened: Callable[[], FileIO], size: int, threads: int, into: memoryview | None = None
+    opened: Callable[[], FileIO],
+    size: int,
+    threads: int,
+    method: Method = digest,
+    into: memoryview | None = None,
 ) -> str:
     """`digest_of_bulk` of a file's first `size` bytes, which take no memory unless read `into` it.
 
@@ -50,6 +67,6 @@ def digest_of_file(
             pieces = (into[start : start + count][at : at + _CHUNK] for at in starts)
         with opened() as file:
             file.seek(start)
-            return digest(piece[: file.readinto(piece)] for piece in pieces)
+            return method(piece[: file.readinto(piece)] for piece in pieces)
 
     return _joined(segment, size, threads)

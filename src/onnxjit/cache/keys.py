@@ -5,6 +5,7 @@ import sys
 from collections.abc import Iterator
 from importlib.machinery import EXTENSION_SUFFIXES
 from importlib.util import find_spec
+from io import FileIO
 from pathlib import Path
 
 import llvmlite
@@ -18,10 +19,13 @@ _PACKAGE = Path(__file__).parent.parent
 
 
 def _sources() -> Iterator[bytes]:
-    for path in sorted(_PACKAGE.rglob("*.py"), key=str):
-        # An editor's lock file is a link to nowhere.
-        if path.is_file():
-            yield from (os.fsencode(path.name), b"\0", path.read_bytes(), b"\0")
+    # pathlib would take longer than reading and hashing them all.
+    for folder, _, names in sorted(os.walk(_PACKAGE)):
+        for name in sorted(names):
+            # An editor's lock file is a link to nowhere.
+            if name.endswith(".py") and os.path.isfile(path := os.path.join(folder, name)):
+                with FileIO(path) as file:
+                    yield from (os.fsencode(name), b"\0", file.readall(), b"\0")
 
 
 def _release(package: str) -> list[str]:

@@ -7,7 +7,7 @@ from functools import cache
 
 from onnxjit.cache.codec import Closures, Unstorable, decode, encode
 from onnxjit.cache.folder import Folder, without_delay
-from onnxjit.cache.hashing import digest_of_bulk
+from onnxjit.cache.hashing import checksum, digest_of_bulk
 from onnxjit.cache.keys import toolchain_is_unchanged
 from onnxjit.loader.interface import Forms, NeedsFeeds
 from onnxjit.runtime.image import TABLES, Image
@@ -23,7 +23,10 @@ def store(
         outcome = replace(outcome[0], blocks={}), outcome[1]
 
     def write() -> None:
-        blobs = {kind: (digest_of_bulk(x.data, 1), x.size) for kind, x in blocks.items()}
+        blobs = {
+            kind: (digest_of_bulk(x.data, 1), x.size, digest_of_bulk(x.data, 1, checksum))
+            for kind, x in blocks.items()
+        }
         with suppress(Unstorable):
             body = encode((blobs, warned, encode(outcome, closures)))
             if all(
@@ -48,8 +51,9 @@ def fetch(
         return None
     blobs, warned, body = decode(entry)
     blocks = {}
-    for kind, (name, size) in blobs.items():
-        if (block := folder.read_blob(name, size, threads, sparse=kind == TABLES)) is None:
+    for kind, (name, size, expected) in blobs.items():
+        block = folder.read_blob(name, size, expected, threads, sparse=kind == TABLES)
+        if block is None:
             return None
         blocks[kind] = block
     warn(warned)

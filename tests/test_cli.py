@@ -108,11 +108,11 @@ def test_info_describes_the_model():
 
 
 def test_info_shows_what_runs_where():
-    text = "g (float[] x) => (y) { [negate] h = Neg(x) [distinct] y = Unique(h) }"
+    text = "g (float[] x) => (y) { [negate] h = Neg(x) [draw] y = Bernoulli(h) }"
     onnx.save(parse(text), "m.onnx")
     placed = answer("info m.onnx --placement -i x.npy")["placement"]
     assert placed["compiled"] == ["Node 'negate' (Neg)"]
-    assert placed["host"] == ["Node 'distinct' (Unique)"]
+    assert placed["host"] == ["Node 'draw' (Bernoulli)"]
     assert "2 nodes in 1 kernel" in cli("info dense.onnx --placement").stdout
     assert "give inputs" in cli("info m.onnx --placement", 1).stderr
     assert "add --placement" in cli("info m.onnx -i x.npy", 1).stderr

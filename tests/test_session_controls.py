@@ -281,16 +281,16 @@ def test_repeated_runs_skip_the_checks_in_python_and_still_refuse_bad_feeds(monk
 
 
 MIXED = parse("""g (float[n] x) => (y) {
-    [negate] a = Neg(x) [distinct] b = Unique(a) [unused] c = Abs(b) [raise] y = Exp(b)
+    [negate] a = Neg(x) [draw] b = Bernoulli(a) [unused] c = Abs(b) [raise] y = Exp(b)
 }""")
 
 
 def test_the_placement_says_what_runs_where():
     placement = onnxjit.load(MIXED).placement()
-    assert placement.compiled == ("Node 'negate' (Neg)", "Node 'raise' (Exp)")
-    assert placement.host == ("Node 'distinct' (Unique)",)
+    assert sorted(placement.compiled) == ["Node 'negate' (Neg)", "Node 'raise' (Exp)"]
+    assert placement.host == ("Node 'draw' (Bernoulli)",)
     assert placement.device == "cpu"
-    assert f"2 nodes in {placement.kernels} kernels\nhost      1 node\n" in str(placement)
+    assert "2 nodes in 1 kernel\nhost      1 node\n" in str(placement)
     interpreted = onnxjit.load(MIXED, optimize="none").placement()
     assert interpreted.compiled == ()
     assert set(interpreted.host) >= {*placement.compiled, *placement.host}

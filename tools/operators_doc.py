@@ -51,6 +51,7 @@ NOTES = {
         "ImageDecoder": "Needs Pillow, from the `images` extra",
         "RegexFullMatch": _PATTERNS,
         "TfIdfVectorizer": _KEYS,
+        "Unique": "A host step for strings, and for slices along an axis",
         "StringNormalizer": "Refuses Turkish and Azerbaijani locales",
     },
     "ai.onnx.ml": dict.fromkeys(["CategoryMapper", "LabelEncoder"], _KEYS),

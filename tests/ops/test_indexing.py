@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from harness import normal
+from harness import check, normal, one_node
 from tables import Fixed, floats, ints, node, table
 
 from onnxjit.errors import ModelError, RunError
@@ -45,6 +45,14 @@ TOP = np.iinfo(np.int64).max
         "unique rows": (
             node("Unique", ints([2, 1], [0, 5], [2, 1]), axis=0, sorted=0, outputs=4),
             [],
+        ),
+        "unique in order of arrival": (
+            node("Unique", ints(5, -2, 5, 9, -2, 5), sorted=0, outputs=4),
+            [[ints(7)], [ints()], [np.random.default_rng(0).integers(0, 90, 700)]],
+        ),
+        "unique floats": (
+            node("Unique", floats(2, -np.inf, 2, 0.5, np.inf), outputs=4),
+            [[normal(300).round(1) + 0]],
         ),
         "unique strings": (node("Unique", WORDS, outputs=4), [[WORDS[:0]]]),
         "tile": (node("Tile", X, ints(2, 3)), [[X, ints(0, 1)], [normal(1, 2), ints(1, 1)]]),
@@ -157,3 +165,10 @@ def test_edge_values(case, expected):
 )
 def test_refusals(case, error, message):
     case.refused(error, message)
+
+
+@pytest.mark.parametrize("dtype", [np.float16, np.float64, np.bool_, np.uint64])
+def test_unique_agrees_with_numpy_on_nan_and_signed_zero(dtype):
+    values = [np.nan, -0.0, 3, np.nan, 0.0, 3] if np.dtype(dtype).kind == "f" else [1, 0, 1, 1]
+    x = np.array(values, dtype)
+    check(*one_node("Unique", {"x": x}, outputs=4), expected=list(np.unique(x, True, True, True)))

@@ -51,6 +51,13 @@ def test_split(attributes):
     check(model, feeds, {"x": x[:1, :1]})
 
 
+@pytest.mark.parametrize("delimiter", [",", ",,"])
+def test_split_keeps_empty_pieces_in_their_own_row(delimiter):
+    x = strings("a,b,", ",", ",,c", "d")
+    model, feeds = one_node("StringSplit", {"x": x}, outputs=2, opset=20, delimiter=delimiter)
+    check(model, feeds, {"x": strings("a,b", "", "c")})
+
+
 @pytest.mark.parametrize(
     ("attributes", "kept"),
     [

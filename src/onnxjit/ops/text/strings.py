@@ -1,7 +1,7 @@
 """Joining, splitting, matching and cleaning strings."""
 
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Callable, Iterable, Sequence
+from itertools import repeat
 
 import numpy as np
 
@@ -22,29 +22,50 @@ def need_strings(*inputs: Tensor) -> None:
             raise ModelError(f"its input is {x.dtype.name}, not strings.", "Cast it to strings.")
 
 
-def padded(rows: Sequence[Sequence[str]], shape: tuple[int, ...], filler: str) -> Array:
-    """One row for each element of `shape`, along a new last axis as long as the longest."""
-    result = np.full((len(rows), max(map(len, rows), default=0)), filler, OBJECT)
-    for place, row in zip(result, rows):
-        place[: len(row)] = row
-    return result.reshape(*shape, result.shape[1])
+def padded(items: Sequence[str], counts: Array, filler: str) -> Array:
+    """`counts` items at a time, each along a new last axis that is as long as the longest."""
+    is_item = np.arange(max(counts.ravel().tolist(), default=0)) < counts[..., None]
+    result = np.empty(is_item.shape, OBJECT)
+    result.fill(filler)
+    result[is_item] = np.fromiter(items, OBJECT, len(items))
+    return result
 
 
-def _each(function: Callable[..., Any], dtype: DType, *inputs: Tensor) -> Tensor:
-    need_strings(*inputs)
-    operands, shape = align(inputs)
-    return host(np.vectorize(function, [dtype]), operands, (dtype, shape))[0]
+def flattened(rows: Iterable[Sequence[str]], shape: tuple[int, ...]) -> tuple[list[str], Array]:
+    """The items and the counts for `padded`, from a row for each element of `shape`."""
+    items: list[str] = []
+    counts = []
+    for row in rows:
+        items += row
+        counts.append(len(row))
+    return items, np.array(counts, INT64).reshape(shape)
+
+
+def _shaped_like(texts: Array, values: Iterable[object], dtype: DType) -> Array:
+    return np.fromiter(values, dtype, texts.size).reshape(texts.shape)
+
+
+def _joined(left: Array, right: Array) -> Array:
+    # The sum of two scalars is a str, and NumPy's own type of string would drop trailing NULs.
+    return np.asarray(left + right, OBJECT)
 
 
 @op("StringConcat", host=True)
 def string_concat(x: Tensor, y: Tensor) -> Tensor:
-    return _each(str.__add__, OBJECT, x, y)
+    need_strings(x, y)
+    operands, shape = align([x, y])
+    return host(_joined, operands, (OBJECT, shape))[0]
 
 
 @op("RegexFullMatch", host=True)
 def regex_full_match(x: Tensor, *, pattern: str) -> Tensor:
-    compiled = compile_re2(pattern)
-    return _each(lambda text: compiled.fullmatch(text) is not None, BOOL, x)
+    need_strings(x)
+    match = compile_re2(pattern).fullmatch
+
+    def matches(texts: Array) -> Array:
+        return _shaped_like(texts, map(match, texts.ravel().tolist()), BOOL)
+
+    return host(matches, [x], (BOOL, x.shape))[0]
 
 
 @op("StringSplit", host=True)
@@ -55,26 +76,34 @@ def string_split(x: Tensor, *, delimiter: str = "", maxsplit: int = -1) -> tuple
         text = text if delimiter else text.strip()
         return text.split(delimiter or None, maxsplit) if text else []
 
-    def split(texts: Array) -> tuple[Array, Array]:
-        rows = [pieces(text) for text in texts.flat]
-        counts = np.array([len(row) for row in rows], INT64)
-        return padded(rows, texts.shape, ""), counts.reshape(texts.shape)
+    def split(array: Array) -> tuple[Array, Array]:
+        texts = array.ravel().tolist()
+        if len(delimiter) == 1 and maxsplit < 0 and texts and all(texts):
+            # One split of them all needs no list for each.
+            items = delimiter.join(texts).split(delimiter)
+            counts = _shaped_like(array, map(str.count, texts, repeat(delimiter)), INT64)
+            counts += 1
+        else:
+            items, counts = flattened(map(pieces, texts), array.shape)
+        return padded(items, counts, ""), counts
 
     return host(split, [x], (OBJECT, (*x.shape, None)), (INT64, x.shape))
 
 
-def _recased(text: str, change: Callable[[str], str]) -> str:
+def _recased(texts: list[str], change: Callable[[str], str] | None) -> list[str]:
     """Changes each character alone, and never into several, as C's towupper and towlower do."""
-    if text.isascii():
-        return change(text)
-    return "".join(new if len(new := change(old)) == 1 else old for old in text)
+    if change is None:
+        return texts
+    if all(map(str.isascii, texts)):
+        return list(map(change, texts))
+
+    def by_character(text: str) -> str:
+        return "".join(new if len(new := change(old)) == 1 else old for old in text)
+
+    return [change(text) if text.isascii() else by_character(text) for text in texts]
 
 
-_CASE_CHANGES: dict[str, Callable[[str], str]] = {
-    "NONE": str,
-    "LOWER": str.lower,
-    "UPPER": str.upper,
-}
+_CASE_CHANGES = {"NONE": None, "LOWER": str.lower, "UPPER": str.upper}
 
 
 @op("StringNormalizer", host=True)
@@ -99,10 +128,13 @@ def string_normalizer(
     change, fold = (
         _CASE_CHANGES[c] for c in (case_change_action, "NONE" if is_case_sensitive else "LOWER")
     )
-    unwanted, leading = {_recased(word, fold) for word in stopwords}, (1,) * (x.rank - 1)
+    unwanted, leading = set(_recased(list(stopwords), fold)), (1,) * (x.rank - 1)
 
-    def normalise(words: Array) -> Array:
-        kept = [_recased(w, change) for w in words.flat if _recased(w, fold) not in unwanted]
-        return np.array((kept or [""]) if stopwords else kept, OBJECT)[(None,) * len(leading)]
+    def normalise(array: Array) -> Array:
+        words = array.ravel().tolist()
+        if unwanted:
+            folded = zip(words, _recased(words, fold))
+            words = [word for word, key in folded if key not in unwanted] or [""]
+        return np.fromiter(_recased(words, change), OBJECT, len(words)).reshape(*leading, -1)
 
     return host(normalise, [x], (OBJECT, (*leading, None if stopwords else x.shape[-1])))[0]

@@ -1,7 +1,7 @@
 """Cutting text into tokens, and counting their n-grams."""
 
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
 from itertools import pairwise
 
@@ -20,9 +20,18 @@ from onnxjit.ir.views import expand, narrow, positions, reshape
 from onnxjit.ops.ml.encoders import look_up
 from onnxjit.ops.registry import op
 from onnxjit.ops.text.patterns import compile_re2
-from onnxjit.ops.text.strings import need_strings, padded
+from onnxjit.ops.text.strings import flattened, need_strings, padded
 
 _FIX = "convert the model to ONNX again."
+
+
+def _tokens(pattern: re.Pattern[str], shortest: int, text: str) -> list[str]:
+    """The usual pattern, such as \\w+, needs no step of Python for each token."""
+    if not pattern.groups and "|" not in pattern.pattern:
+        found = pattern.findall(text)
+        if min(map(len, found), default=shortest) >= shortest:
+            return found
+    return list(_matches(pattern, shortest, text))
 
 
 def _matches(pattern: re.Pattern[str], shortest: int, text: str) -> Iterator[str]:
@@ -62,11 +71,11 @@ def tokenizer(
         raise ModelError("it needs either separators or tokenexp, and a mincharnum from 1.", _FIX)
     if decide(dims.same(x.size, 0), guess=False):
         return x
-    cut: Callable[[str], Iterator[str]]
+    cut: Callable[[str], Iterable[str]]
     if tuple(separators) == ("",) or tokenexp == ".":
         cut = iter
     elif tokenexp:
-        cut = partial(_matches, compile_re2(tokenexp), mincharnum)
+        cut = partial(_tokens, compile_re2(tokenexp), mincharnum)
     else:
         cut = partial(_separated, [compile_re2(each) for each in separators], mincharnum)
 
@@ -74,7 +83,7 @@ def tokenizer(
         rows = [list(cut(text)) for text in texts.flat]
         if mark and any(rows):
             rows = [["\x02", *row, "\x03"] for row in rows]
-        return padded(rows, texts.shape, pad_value)
+        return padded(*flattened(rows, texts.shape), pad_value)
 
     return host(tokenize, [x], (OBJECT, (*x.shape, None)))[0]
 

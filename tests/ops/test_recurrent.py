@@ -63,6 +63,13 @@ def test_attributes(kind, attributes):
     check(*layer(kind, layer_inputs(kind), **attributes))
 
 
+def test_each_direction_has_its_own_activations():
+    names = ["Sigmoid", "LeakyRelu", "HardSigmoid", "LeakyRelu"]
+    attributes = {"activation_alpha": [0.2, 0.3, 0.9], "activation_beta": [0.4]}
+    inputs = layer_inputs("GRU", directions=2)
+    check(*layer("GRU", inputs, direction="bidirectional", activations=names, **attributes))
+
+
 @pytest.mark.parametrize("kind", GATES)
 def test_weights_may_be_fed_and_the_rest_left_out(kind):
     check(*layer(kind, dict(list(layer_inputs(kind).items())[:3]), constant=()))

@@ -32,11 +32,11 @@ _FUNCTIONS: dict[str, tuple[Callable[..., Tensor], tuple[str, ...]]] = {
 
 def named_activations(
     names: Sequence[str], alphas: Sequence[float | None], betas: Sequence[float | None]
-) -> list[Activation]:
+) -> list[partial[Tensor]]:
     """Each function that has a first or second parameter takes the next alpha or beta, if any."""
     supplies = iter(alphas), iter(betas)
 
-    def build(name: str) -> Activation:
+    def build(name: str) -> partial[Tensor]:
         if name.lower() not in _FUNCTIONS:
             fix = f"use one of {', '.join(_FUNCTIONS)}."
             raise UnsupportedError(f"the activation {name!r} is not supported.", fix)

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from onnxjit.ir.dtypes import FLOAT32
 from onnxjit.ir.elementwise import cast
 from onnxjit.ir.graph import Tensor
-from onnxjit.ir.views import move_axis
+from onnxjit.ir.views import move_axis, select, stack
 from onnxjit.ops.contrib import MICROSOFT
 from onnxjit.ops.contrib.normalisation import add_bias
 from onnxjit.ops.quantisation.linear import (
@@ -93,17 +93,19 @@ def dynamic_quantize_lstm(
 ) -> list[Tensor]:
     layer = Layer(direction, hidden_size or r.shape[1], 0, clip)
 
-    def linears(what: str, *inputs: Tensor) -> list[Linear]:
-        def linear(codes: Tensor, scale: Tensor, zero: Tensor) -> Linear:
-            return lambda x: dynamic_quantize_matmul(x, codes, scale, zero, None)
+    def linear(what: str, *inputs: Tensor) -> Linear:
+        """Each direction quantises its own state."""
+        weights = [layer.directed(x, x.shape[1:], what) for x in inputs]
 
-        return list(map(linear, *(layer.split(x, x.shape[1:], what) for x in inputs)))
+        def one(x: Tensor, direction: int) -> Tensor:
+            codes, scale, zero = (select(y, 0, direction) for y in weights)
+            own = select(x, 0, 0 if x.shape[0] == 1 else direction)
+            return dynamic_quantize_matmul(own, codes, scale, zero, None)
 
-    parts = zip(
-        zip(linears("W", w, w_scale, w_zero), linears("R", r, r_scale, r_zero)),
-        layer.each(b, [8 * layer.hidden], "B"),
-        layer.each(peepholes, [3 * layer.hidden], "P"),
-        layer.activations(activations, LSTM_ACTIVATIONS, activation_alpha, activation_beta),
-    )
-    cells = [lstm_cell(layer, *part, bool(input_forget)) for part in parts]
-    return layer.run(cells, x, lengths, initial_h, initial_c)
+        return lambda x: stack([one(x, direction) for direction in range(layer.count)], 0)
+
+    linears = linear("W", w, w_scale, w_zero), linear("R", r, r_scale, r_zero)
+    functions = layer.activations(activations, LSTM_ACTIVATIONS, activation_alpha, activation_beta)
+    b, peepholes = layer.row(b, 8, "B"), layer.row(peepholes, 3, "P")
+    cell = lstm_cell(layer, linears, b, peepholes, functions, bool(input_forget))
+    return layer.run(cell, x, lengths, initial_h, initial_c)

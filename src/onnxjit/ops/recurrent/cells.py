@@ -11,7 +11,7 @@ from onnxjit.ops.registry import op
 
 
 def _times(weights: Tensor) -> Linear:
-    transposed = move_axis(weights, 0, 1)
+    transposed = move_axis(weights, 1, 2)
     return lambda x: matmul(x, transposed)
 
 
@@ -23,18 +23,16 @@ def _summed(bias: Tensor | None) -> Tensor | None:
     """The input's and the state's biases, which lie end to end, as one."""
     if bias is None:
         return None
-    own, recurrent = split(bias, 0, [bias.size // 2] * 2)
+    own, recurrent = split(bias, -1, [bias.shape[-1] // 2] * 2)
     return own + recurrent
 
 
 def _weights(
     layer: Layer, gates: int, w: Tensor, r: Tensor, b: Tensor | None
-) -> list[tuple[Tensor, Tensor, Tensor | None]]:
+) -> tuple[Tensor, Tensor, Tensor | None]:
     rows = gates * layer.hidden
-    inner = layer.split(r, [rows, layer.hidden], "R")
-    return list(
-        zip(layer.split(w, [rows, w.shape[-1]], "W"), inner, layer.each(b, [2 * rows], "B"))
-    )
+    inner = layer.directed(r, [rows, layer.hidden], "R")
+    return layer.directed(w, [rows, w.shape[-1]], "W"), inner, layer.row(b, 2 * gates, "B")
 
 
 @op("RNN")
@@ -55,17 +53,14 @@ def rnn(
     layout: int = 0,
 ) -> list[Tensor]:
     layer = Layer(direction, hidden_size or r.shape[-1], layout, clip)
-
-    def cell(w: Tensor, r: Tensor, bias: Tensor | None, activate: Activation) -> Cell:
-        recur = _times(r)
-        return Cell(
-            _plus(_times(w), _summed(bias)),
-            lambda given, states: [activate(layer.clipped(recur(states[0]) + given))],
-        )
-
-    functions = layer.activations(activations, ["Tanh"], activation_alpha, activation_beta)
-    cells = [cell(*own, *f) for own, f in zip(_weights(layer, 1, w, r, b), functions)]
-    return layer.run(cells, x, lengths, initial_h)
+    (activate,) = layer.activations(activations, ["Tanh"], activation_alpha, activation_beta)
+    w, r, b = _weights(layer, 1, w, r, b)
+    recur = _times(r)
+    cell = Cell(
+        _plus(_times(w), _summed(b)),
+        lambda given, states: [activate(layer.clipped(recur(states[0]) + given))],
+    )
+    return layer.run(cell, x, lengths, initial_h)
 
 
 def _gru_cell(
@@ -76,11 +71,11 @@ def _gru_cell(
 ) -> Cell:
     (w, r, bias), (gate, activate), hidden = weights, functions, layer.hidden
     if linear_before_reset:
-        own, recurrent = (None, None) if bias is None else split(bias, 0, [3 * hidden] * 2)
+        own, recurrent = (None, None) if bias is None else split(bias, -1, [3 * hidden] * 2)
         project, recur = _plus(_times(w), own), _plus(_times(r), recurrent)
     else:
         project = _plus(_times(w), _summed(bias))
-        recur, recur_after_reset = map(_times, split(r, 0, [2 * hidden, hidden]))
+        recur, recur_after_reset = map(_times, split(r, 1, [2 * hidden, hidden]))
 
     def advance(projected: Tensor, states: list[Tensor]) -> list[Tensor]:
         (state,), given = states, split(projected, -1, [hidden] * 3)
@@ -118,9 +113,8 @@ def gru(
     layer = Layer(direction, hidden_size or r.shape[-1], layout, clip)
     defaults = ["Sigmoid", "Tanh"]
     functions = layer.activations(activations, defaults, activation_alpha, activation_beta)
-    parts = zip(_weights(layer, 3, w, r, b), functions)
-    cells = [_gru_cell(layer, *part, bool(linear_before_reset)) for part in parts]
-    return layer.run(cells, x, lengths, initial_h)
+    cell = _gru_cell(layer, _weights(layer, 3, w, r, b), functions, bool(linear_before_reset))
+    return layer.run(cell, x, lengths, initial_h)
 
 
 LSTM_ACTIVATIONS = ("Sigmoid", "Tanh", "Tanh")
@@ -136,7 +130,7 @@ def lstm_cell(
 ) -> Cell:
     """`linears` multiply by the input's weights and by the state's."""
     (project, recur), (activate_gate, activate, squash) = linears, functions
-    peeps = None if peepholes is None else split(peepholes, 0, [layer.hidden] * 3)
+    peeps = None if peepholes is None else split(peepholes, -1, [layer.hidden] * 3)
 
     def advance(projected: Tensor, states: list[Tensor]) -> list[Tensor]:
         output, memory = states
@@ -175,13 +169,8 @@ def lstm(
     layout: int = 0,
 ) -> list[Tensor]:
     layer = Layer(direction, hidden_size or r.shape[-1], layout, clip)
-    parts = zip(
-        _weights(layer, 4, w, r, b),
-        layer.each(peepholes, [3 * layer.hidden], "P"),
-        layer.activations(activations, LSTM_ACTIVATIONS, activation_alpha, activation_beta),
-    )
-    cells = [
-        lstm_cell(layer, (_times(own), _times(inner)), bias, peeps, functions, bool(input_forget))
-        for (own, inner, bias), peeps, functions in parts
-    ]
-    return layer.run(cells, x, lengths, initial_h, initial_c)
+    w, r, b = _weights(layer, 4, w, r, b)
+    functions = layer.activations(activations, LSTM_ACTIVATIONS, activation_alpha, activation_beta)
+    peepholes = layer.row(peepholes, 3, "P")
+    cell = lstm_cell(layer, (_times(w), _times(r)), b, peepholes, functions, bool(input_forget))
+    return layer.run(cell, x, lengths, initial_h, initial_c)

@@ -289,8 +289,11 @@ def wide_convolution(b, _):
     sides = [each(lambda n: n + 8, b.size()) for _ in range(rank)]
     x = b.input(F32, [b.pick([ONE, (2, 1, 3)]), fixed(channels), *sides])
     taps = b.pick([3, 3, 5, *[7] * (rank == 1)])
-    spacing, stride, groups = (b.pick([1, 1, 1, other]) for other in (2, 2, channels))
-    filters, reach = b.pick([16, 33, 64]) if groups == 1 else channels, spacing * (taps - 1)
+    spacing, stride = (b.pick([1, 1, 1, 2]) for _ in range(2))
+    groups, reach = b.pick([1, 1, 1, channels, channels // 4, channels // 8]), spacing * (taps - 1)
+    filters = (
+        b.pick([16, 33, 64]) if groups == 1 else b.pick([channels, groups * b.pick([4, 6, 16])])
+    )
     pads = [b.pick([reach // 2, reach // 2, 0]) for _ in range(2 * rank)]
     stops = [
         tuple((n + before + after - reach - 1) // stride + 1 for n in size)

@@ -163,6 +163,47 @@ def test_attention_whose_whole_matrix_is_needed_stays_apart(change):
     assert attention(**change).kernels["Chain"] == 0
 
 
+@pytest.mark.parametrize(
+    ("channels", "filters", "stride", "products"),
+    [
+        (4, 4, 1, 0),
+        (8, 4, 2, 0),
+        (5, 8, 1, 0),
+        (16, 16, 2, 0),
+        (16, 16, 1, 1),
+        (8, 6, 1, 1),
+        (32, 8, 1, 1),
+    ],
+)
+def test_narrow_groups_are_convolved_across_each_pixel(channels, filters, stride, products):
+    """Three groups leave a part of a vector over. Winograd's method takes the wider ones."""
+    model = parse(
+        f"""g (float[n, {3 * channels}, h, w_] x) => (float[] y) {{
+            c = Conv<group = 3, pads = [1, 0, 1, 2], strides = [{stride}, {stride}]>(x, w, b)
+            y = Relu(c)
+        }}""",
+        w=normal(3 * filters, channels, 3, 3) / 8,
+        b=normal(3 * filters),
+    )
+    assert checked(model, x=normal(2, 3 * channels, 7, 19)).kernels["Gemm"] == products
+
+
+def test_a_depthwise_convolution_stays_out_of_the_rows_of_a_norm():
+    model = parse(
+        """g (float[n, 3, h, w_] x) => (float[] y) {
+            wide = Conv(x, first)
+            c = Conv<group = 32, pads = [1, 1, 1, 1]>(wide, w)
+            last = Transpose<perm = [0, 2, 3, 1]>(c)
+            y = LayerNormalization(last, b)
+        }""",
+        first=normal(32, 3, 1, 1),
+        w=normal(32, 1, 3, 3),
+        b=BIAS,
+    )
+    *_, convolution, norm = (step.kernel for step in checked(model, x=normal(1, 3, 5, 9)).launches)
+    assert (type(convolution), type(norm)) == (k.Store, k.Rows)
+
+
 def test_a_chain_of_convolutions_changes_layout_only_at_its_ends():
     layers = " ".join(
         f"c{i} = Conv<pads = [1, 1, 1, 1]>(v{i}, w, b) a{i} = Add(c{i}, v{i}) v{i + 1} = Relu(a{i})"

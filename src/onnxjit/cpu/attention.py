@@ -136,7 +136,7 @@ class _Head:
         if isinstance(gemm.epilogue.value, Product):
             return
         score = Load(FLOAT32, Buffer(FLOAT32, ()), gemm.column)
-        store = Store((), score, with_product(gemm.epilogue.value, score))
+        store = Store((), score, gemm.finished(score).value)
         with f.loop(*lines) as row:
             own = into.moved((row - lines.start) * plan.row_bytes).moved(-columns.start, F32)
             inner = site.at(gemm.row, row).using({score.buffer: own})
@@ -209,7 +209,7 @@ class _Mask:
         site, method, lanes = self.head.site, self.head.plan.scores, self.head.plan.lanes
         f, gemm = site.f, method.gemm
         product = Product(FLOAT32)
-        score = with_product(gemm.epilogue.value, product)
+        score = gemm.finished(product).value
         columns = panel.scaled(method.tile.width, site.dim(extent(gemm.column)))
         highest = Variable(f.constant(-math.inf, F32, lanes))
         with f.loop(
@@ -247,10 +247,6 @@ class _Mask:
         keys = packed_norm(head.keys, plan.scores.panels * plan.scores.panel_bytes)
         values = packed_norm(head.values, plan.mix.panels * plan.mix.panel_bytes)
         return longest.get() * keys * 1.01 + values * 0
-
-
-def with_product(epilogue: Scalar, product: Scalar) -> Scalar:
-    return scalar.transform(epilogue, lambda x: product if isinstance(x, Product) else x)
 
 
 def weigher(module: Module, lanes: int) -> str:

@@ -11,7 +11,7 @@ from onnxjit.ir import dims
 from onnxjit.ir.dims import Dim, ceil_div, grouped, smaller
 from onnxjit.kernels import scalar
 from onnxjit.kernels.program import Gemm, extent, trips
-from onnxjit.kernels.scalar import Buffer, Load, Product
+from onnxjit.kernels.scalar import Buffer, Load
 from onnxjit.native.values import I64, PTR, Value
 
 _MULTIPLIES_PER_OPERATION = 3
@@ -66,8 +66,7 @@ class Method(ABC):
         """The epilogue for the site's row, whose finished sums for `panels` start at `sums`."""
         gemm, width = self.gemm, self.tile.width
         row = Buffer(gemm.dtype, ())
-        product = Load(gemm.dtype, row, gemm.column)
-        store = gemm.epilogue.mapped(lambda x: product if isinstance(x, Product) else x)
+        store = gemm.finished(Load(gemm.dtype, row, gemm.column))
         columns = panels.scaled(width, site.dim(extent(gemm.column)))
         site = site.using({row: sums.moved(-columns.start, memory_kind(gemm.dtype))})
         emit_run(

@@ -12,9 +12,8 @@ from onnxjit.cpu.site import Site, unsigned_quotient
 from onnxjit.ir import dims
 from onnxjit.ir.dims import ceil_div, grouped, larger, smaller
 from onnxjit.ir.dtypes import FLOAT32
-from onnxjit.kernels import scalar
-from onnxjit.kernels.program import Chain, Gemm, Store, extent
-from onnxjit.kernels.scalar import Apply, Fold, Packed, Product
+from onnxjit.kernels.program import Chain, extent
+from onnxjit.kernels.scalar import Packed
 from onnxjit.kernels.softmax import find_softmax
 
 _ROWS = 24
@@ -25,13 +24,6 @@ _LONGEST_CUT = 1 << 25
 
 _FEWEST_PACKED_ROWS = 4
 """Fewer queries than this, as when decoding, do not repay packing the keys and values."""
-
-
-def _as_fold(gemm: Gemm) -> Store:
-    factors = tuple(scalar.cast(x, gemm.dtype) for x in (gemm.left, gemm.right))
-    fold = Fold(gemm.dtype, "add", (*gemm.taps, gemm.run), Apply(gemm.dtype, "mul", factors))
-    store = gemm.epilogue.mapped(lambda x: fold if isinstance(x, Product) else x)
-    return Store((gemm.column,), store.target, store.value)
 
 
 def schedule_chain(kernel: Chain, machine: Machine) -> Schedule:
@@ -91,9 +83,9 @@ def schedule_chain(kernel: Chain, machine: Machine) -> Schedule:
     def row_by_row(site: Site, task: Task, lines: Span) -> None:
         with site.f.loop(*lines) as row:
             inner, numbers = holding(site.at(kernel.scores.row, row), task, Span(row, row + 1))
-            emit_store(inner, _as_fold(kernel.scores), (kernel.scores.column,))
+            emit_store(inner, kernel.scores.as_fold(), (kernel.scores.column,))
             stages.emit(inner, task, numbers)
-            emit_store(inner, _as_fold(kernel.mix), (kernel.mix.column,))
+            emit_store(inner, kernel.mix.as_fold(), (kernel.mix.column,))
 
     tiled = attention.emit if attention else in_tiles
 

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 from onnxjit.cpu.approximations import exp_below_zero
 from onnxjit.cpu.arithmetic import join_lanes
-from onnxjit.cpu.attention import ABREAST, start_state, weigher, with_product
+from onnxjit.cpu.attention import ABREAST, start_state, weigher
 from onnxjit.cpu.loops import emit_run
 from onnxjit.cpu.schedule import Machine, Scratch, Span, Task, part
 from onnxjit.cpu.site import Site, unsigned_quotient
@@ -205,7 +205,7 @@ class OneToken:
             f.store(_sums_of_lanes(vectors), into.moved(key, F32))
         if not isinstance(gemm.epilogue.value, Product):
             score = Load(FLOAT32, Buffer(FLOAT32, ()), gemm.column)
-            store = Store((), score, with_product(gemm.epilogue.value, score))
+            store = Store((), score, gemm.finished(score).value)
             inner = site.using({score.buffer: into.moved(-keys.start, F32)})
             emit_run(inner, store, gemm.column, keys, aligned=lanes)
 
@@ -263,7 +263,7 @@ class OneToken:
         with f.loop(0, self.width, lanes) as column:
             place = site.pointer(mix.buffer).moved(column, F32)
             f.store(f.load(place, F32, lanes) * factor.get(), place)
-        result = Store((), gemm.epilogue.target, with_product(gemm.epilogue.value, mix))
+        result = gemm.finished(mix)
         emit_run(site, result, gemm.column, aligned=lanes)
 
 

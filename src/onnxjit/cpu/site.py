@@ -321,15 +321,21 @@ class Site:
         first = neutral(fold.combiner, fold.dtype)
         return Variable(self.f.constant(first, register_kind(fold.dtype), lanes))
 
-    def accumulate(self, fold: s.Fold, total: Variable, *, masked: bool) -> None:
+    def accumulate(
+        self,
+        fold: s.Fold,
+        total: Variable,
+        *,
+        masked: bool,
+        known: dict[s.Scalar, Value] | None = None,
+    ) -> None:
         """Joins this site's term to `total`. If `masked`, lanes out of bounds add nothing."""
-        body, before = fold.body, total.get()
-        if fold.combiner == "add" and isinstance(body, s.Apply) and body.function == "mul":
-            known: dict[s.Scalar, Value] = {}
-            a, b = (self.value(factor, known) for factor in body.arguments)
+        before, known = total.get(), known or {}
+        if fold.factors:
+            a, b = (self.value(factor, known) for factor in fold.factors)
             after = multiply_add(a, b, before)
         else:
-            after = arithmetic.join(fold.combiner, before, self.value(body))
+            after = arithmetic.join(fold.combiner, before, self.value(fold.body, known))
         total.set(self.mask.select(after, before) if masked and self.mask is not None else after)
 
     def address(self, x: s.Load, known: dict[s.Scalar, Value]) -> tuple[Value, Value | None]:

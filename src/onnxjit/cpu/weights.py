@@ -7,6 +7,7 @@ import numpy as np
 from onnxjit.cpu import nibbles, shorts
 from onnxjit.cpu.gemm import tile_for
 from onnxjit.cpu.schedule import Machine
+from onnxjit.cpu.stencils import grouped_as_stencil
 from onnxjit.cpu.tiles import Tile, choose_tile
 from onnxjit.cpu.winograd import method as winograd
 from onnxjit.ir import dims
@@ -65,6 +66,8 @@ class Weights:
 
     def arrange(self, kernel: k.Kernel) -> k.Kernel:
         match kernel:
+            case k.Gemm() if not self._winograd(kernel) and (store := grouped_as_stencil(kernel)):
+                return self._store(store, store.loops[-1])
             case k.Gemm():
                 return self._product(kernel)
             case k.Chain():
@@ -113,8 +116,7 @@ class Weights:
             reading = k.Store((), gemm.epilogue.target, right)
             return replace(gemm, right=self._store(reading, gemm.column).value)
         tile = tile_for(gemm, self._machine.target)
-        fast: winograd.Plan | shorts.Plan | None
-        fast = winograd.plan_for(gemm, tile, finite=self._machine.finite)
+        fast: winograd.Plan | shorts.Plan | None = self._winograd(gemm)
         tile = self._halved(gemm, contents) or tile
         if alone:
             fast = fast or shorts.plan_for(gemm, self._machine.target)
@@ -127,6 +129,10 @@ class Weights:
         offset = gemm.batch * (buffer.size // len(contents)) if len(contents) > 1 else 0
         scales = gemm.scales and (gemm.scales[0], Literal(gemm.dtype, 1))
         return replace(gemm, right=Packed(buffer.dtype, buffer, offset, (), layout), scales=scales)
+
+    def _winograd(self, gemm: k.Gemm) -> winograd.Plan | None:
+        tile = tile_for(gemm, self._machine.target)
+        return winograd.plan_for(gemm, tile, finite=self._machine.finite)
 
     def _halved(self, gemm: k.Gemm, weights: Array) -> Tile | None:
         """A tile with 16-bit weights, if that loses nothing or the user has asked for it."""

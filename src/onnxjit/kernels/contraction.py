@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from onnxjit.ir import dims
 from onnxjit.ir import primitives as p
 from onnxjit.ir.dims import Dim, Shape, Symbol
-from onnxjit.ir.dtypes import widened
+from onnxjit.ir.dtypes import is_float, widened
 from onnxjit.ir.graph import Node, Tensor
 from onnxjit.kernels import nests, scalar
 from onnxjit.kernels.placement import expands
@@ -25,6 +25,9 @@ from onnxjit.kernels.values import Storage, Values, broadcast, source_index
 
 _FEWEST_COLUMNS = 4
 """With fewer, most lanes of a product's vectors would be idle."""
+
+NARROW_GROUPS = (4, 8, 16)
+"""With so many filters to a group, a convolution runs best across the groups of each pixel."""
 
 _SHORTEST_RUN = 8
 """Following a pointer for each tap costs too much if each leads to fewer elements."""
@@ -54,13 +57,14 @@ def lower_contraction(values: Values, node: Node, summed: tuple[int, ...]) -> St
         total = nests.tidy_fold(Fold(wide, "add", depth, term))
         return values.write(result, kept, place, scalar.cast(total, result.dtype))
 
-    if not _has_long_runs(left, depth):
-        left = _rearranged(values, a, broadcast(a, index), depth)
-        # The copy may spell out axes along which the operand never changes.
-        left = scalar.substitute(left, dict.fromkeys(columns, 0))
     batch = tuple(loop for loop in kept if loop not in rows + columns)
     # The groups of a convolution stay inside its pixels, like the channels that they are.
     groups_inside = is_constant(right) and len(rows) > 1
+    narrow = bool(batch) and groups_inside and is_float(wide) and trips(columns) in NARROW_GROUPS
+    if not _has_long_runs(left, depth, min(NARROW_GROUPS) if narrow else _SHORTEST_RUN):
+        left = _rearranged(values, a, broadcast(a, index), depth + batch if narrow else depth)
+        # The copy may spell out axes along which the operand never changes.
+        left = scalar.substitute(left, dict.fromkeys(columns, 0))
     outer = rows + batch if groups_inside else batch + rows
     order = [index.index(loop) for loop in outer + columns]
     storage = Storage.dense(Buffer(result.dtype, result.shape), result.shape, order)
@@ -155,9 +159,9 @@ def _run(left: Scalar, depth: Loops) -> Loops:
     return run
 
 
-def _has_long_runs(left: Scalar, depth: Loops) -> bool:
+def _has_long_runs(left: Scalar, depth: Loops, shortest: int) -> bool:
     run = _run(left, nests.ordered_by(_padded_load(left), depth))
-    return len(run) == len(depth) or dims.typical(trips(run)) >= _SHORTEST_RUN
+    return len(run) == len(depth) or dims.typical(trips(run)) >= shortest
 
 
 def _with_one_run(depth: Loops, left: Scalar, *others: Scalar) -> nests.Nest:
@@ -178,7 +182,7 @@ def _rearranged(values: Values, operand: Tensor, index: Shape, depth: Loops) -> 
     while below not in values.storage and _is_plain_view(below.node):
         view = below.node
         below, inner = view.inputs[0], source_index(view, inner)
-        if expands(view):
+        if expands(view) and below.size != view.outputs[0].size:
             base, at = below, inner
             break
 

@@ -18,7 +18,7 @@ from onnxjit.ir.dtypes import DType
 from onnxjit.ir.graph import Node
 from onnxjit.ir.primitives import Combiner
 from onnxjit.kernels import scalar
-from onnxjit.kernels.scalar import Buffer, Fold, Load, Scalar
+from onnxjit.kernels.scalar import Apply, Buffer, Fold, Load, Product, Scalar
 
 Loops = tuple[Symbol, ...]
 
@@ -111,6 +111,16 @@ class Gemm:
     window: Window | None = None
     scales: tuple[Scalar, Scalar] | None = None
 
+    def finished(self, product: Scalar) -> Store:
+        """The epilogue, given where the sum is."""
+        return self.epilogue.mapped(lambda x: product if isinstance(x, Product) else x)
+
+    def as_fold(self) -> Store:
+        """One row of the product and its epilogue, spelt out."""
+        factors = tuple(scalar.cast(x, self.dtype) for x in (self.left, self.right))
+        fold = Fold(self.dtype, "add", (*self.taps, self.run), Apply(self.dtype, "mul", factors))
+        return replace(self.finished(fold), loops=(self.column,))
+
 
 @dataclass(frozen=True)
 class Chain:
@@ -195,11 +205,11 @@ def products(kernel: Kernel) -> tuple[Gemm, ...]:
 
 
 def operations(kernel: Kernel) -> Dim:
-    """The multiplications and additions in the kernel's matrix products."""
-    return dims.total(
-        2 * trips((gemm.batch, gemm.row, gemm.column, *gemm.taps, gemm.run))
-        for gemm in products(kernel)
-    )
+    """The multiplications and additions in the kernel's matrix products and convolutions."""
+    nests = [(x.batch, x.row, x.column, *x.taps, x.run) for x in products(kernel)]
+    if isinstance(kernel, Store) and (fold := kernel.fold) and fold.factors:
+        nests.append(kernel.loops + fold.loops)
+    return 2 * dims.total(map(trips, nests))
 
 
 @dataclass(eq=False)

@@ -5,8 +5,8 @@ from collections.abc import Iterable, Mapping
 from onnxjit.ir import dims
 from onnxjit.ir.dims import Dim, Symbol
 from onnxjit.kernels import nests, scalar
-from onnxjit.kernels.program import Chain, Gemm, Kernel, Rows, Store, extent, trips
-from onnxjit.kernels.scalar import Buffer, Choose, Load, Scalar, is_constant
+from onnxjit.kernels.program import Chain, Gemm, Kernel, Loops, Rows, Store, extent, trips
+from onnxjit.kernels.scalar import Buffer, Choose, Fold, Load, Scalar, is_constant
 
 _LONGEST_ROW = 16384
 """Longer rows fall out of the cache anyway, and each stage is then better shared among threads."""
@@ -64,6 +64,9 @@ def _stages(kernel: Store | Rows, row: Symbol) -> tuple[Store, ...]:
             loops = (*store.loops[:count], *pair, *store.loops[count + 1 :])
             store = store.substituted(loops, {loop: pair[0] * inner + pair[1]})
         count += 1
+    # Neighbouring windows share their loads, which is worth more than a row in the cache.
+    if store.fold and _slides(store.fold, store.loops[:count]):
+        return ()
     outer = store.loops[:count]
     apart = dict(zip(outer, dims.unflatten(row, map(extent, outer))))
     stage = store.substituted(store.loops[count:], apart)
@@ -71,6 +74,17 @@ def _stages(kernel: Store | Rows, row: Symbol) -> tuple[Store, ...]:
         stage.loops or not store.loops or not stage.fold or nests.folds_along_rows(store)
     )
     return (stage,) if keeps_its_vectors else ()
+
+
+def _slides(fold: Fold, pixels: Loops) -> bool:
+    """Whether it folds a window of several pixels, which moves with the last of `pixels`."""
+    if not (fold.loops and pixels):
+        return False
+    steps = (
+        [dims.stride(x.offset, loop) for loop in (fold.loops[-1], pixels[-1])]
+        for x in scalar.loads(fold.body)
+    )
+    return any(tap == pixel and tap not in (None, 0, 1) for tap, pixel in steps)
 
 
 def row_lengths(stages: Iterable[Store], row: Symbol) -> dict[Buffer, Dim | None]:

@@ -151,6 +151,12 @@ class Fold(Scalar):
     loops: tuple[Symbol, ...]
     body: Scalar
 
+    @property
+    def factors(self) -> tuple[Scalar, ...]:
+        """What each term multiplies, if this is a sum of products."""
+        is_product = isinstance(self.body, Apply) and self.body.function == "mul"
+        return self.body.operands() if is_product and self.combiner == "add" else ()
+
     def operands(self) -> tuple[Scalar, ...]:
         return (self.body,)
 

@@ -1,10 +1,13 @@
 """Compiles a program for a processor."""
 
+from itertools import takewhile
+
 from onnxjit.cpu.driver import Driver
 from onnxjit.cpu.entry import Entry
 from onnxjit.cpu.frame import Frame, define_service
 from onnxjit.cpu.launch import Launchers
 from onnxjit.cpu.polling import guard_pieces
+from onnxjit.cpu.loops import work
 from onnxjit.cpu.schedule import Machine
 from onnxjit.cpu.weights import Weights
 from onnxjit.ir import dims
@@ -16,6 +19,9 @@ from onnxjit.native.emit import compile_module
 from onnxjit.native.function import Module
 from onnxjit.runtime.image import Image, Place
 
+_SLIGHT_WORK = 1000
+"""So little runs without releasing the GIL."""
+
 
 def compile_program(program: k.Program, machine: Machine) -> Image:
     weights = Weights(machine)
@@ -23,8 +29,12 @@ def compile_program(program: k.Program, machine: Machine) -> Image:
         if isinstance(step, k.Launch):
             step.kernel = weights.arrange(step.kernel)
     given = dims.symbols_in(size for buffer in program.inputs.values() for size in buffer.shape)
-    checks, steps, all_checked = _hoist_checks(program.steps, given)
+    opening = _opening(program.steps)
+    given |= {symbol for step in opening if isinstance(step, k.Read) for symbol in step.symbols}
+    checks, steps, all_checked = _hoist_checks(program.steps[len(opening) :], given)
+    checks = opening + checks
     launched = {x for step in steps if isinstance(step, k.Launch) for x in step.writes()}
+    launched -= {x for step in opening for x in step.writes()}
     early = [
         buffer
         for buffer, shape in program.outputs
@@ -36,7 +46,7 @@ def compile_program(program: k.Program, machine: Machine) -> Image:
 
     image = Image(threads=machine.threads)
     frame = Frame(image)
-    frame.share_slots(steps, [*program.inputs.values(), *(x for x, _ in program.outputs)])
+    frame.share_slots(program.steps, [*program.inputs.values(), *(x for x, _ in program.outputs)])
     for symbol in sorted(given, key=str):
         frame.symbol(symbol)
 
@@ -47,10 +57,24 @@ def compile_program(program: k.Program, machine: Machine) -> Image:
         entry.define(driver.define(checks), driver.define(steps))
 
     image.code, image.imports = compile_module(define, machine.target, machine.threads)
-    image.tables = frozenset(map(frame.slot, lookup_tables(steps)))
+    image.tables = frozenset(map(frame.slot, lookup_tables(program.steps)))
     image.inputs = {n: Place(frame.slot(x), x.dtype, x.shape) for n, x in program.inputs.items()}
     image.outputs = [Place(frame.slot(x), x.dtype, shape) for x, shape in program.outputs]
     return image
+
+
+def _opening(steps: list[k.Step]) -> list[k.Step]:
+    """The first steps, as far as they only read sizes from small inputs, such as a fed shape."""
+
+    def is_slight(step: k.Step) -> bool:
+        if isinstance(step, k.Launch) and isinstance(step.kernel, k.Store):
+            return dims.at_most(work(step.kernel), _SLIGHT_WORK) == 1
+        return isinstance(step, k.Read | k.Verify)
+
+    opening = list(takewhile(is_slight, steps))
+    while opening and not isinstance(opening[-1], k.Read):
+        opening.pop()
+    return opening
 
 
 def _hoist_checks(

@@ -4,7 +4,7 @@ from onnxjit.ir import dims
 from onnxjit.ir.composites import widen
 from onnxjit.ir.control import loop
 from onnxjit.ir.dims import Symbol
-from onnxjit.ir.dtypes import FLOAT64, INT64, is_integer
+from onnxjit.ir.dtypes import FLOAT64, INT32, INT64, is_integer
 from onnxjit.ir.elementwise import cast, equal, full, where
 from onnxjit.ir.graph import Tensor
 from onnxjit.ir.indexing import gather, scatter, take, to_dim, true_positions
@@ -96,17 +96,19 @@ def determinant(x: Tensor) -> Tensor:
     rows = places[-2]
 
     def eliminate(k: Symbol, states: list[Tensor]) -> tuple[list[Tensor], list[Tensor]]:
-        matrix, product = states
-        best = arg_extreme("max", where(rows < k, -1, abs(narrow(matrix, -1, k, 1))), -2)
-        swapped = where(equal(rows, k), best, where(equal(rows, best), k, rows))
-        matrix = gather(matrix, [*places[:-2], swapped, places[-1]])
-        pivot_row = narrow(matrix, -2, k, 1)
+        """Rows stay where they are. One that has given a pivot is never read again."""
+        matrix, unused, product = states
+        column = narrow(matrix, -1, k, 1)
+        best = arg_extreme("max", where(unused > 0, abs(column), -1), -2)
+        pivot_row = gather(matrix, [*places[:-2], best, places[-1]])
         pivot = narrow(pivot_row, -1, k, 1)
-        cleared = matrix - narrow(matrix, -1, k, 1) / pivot * pivot_row
-        matrix = where((rows > k) & ~equal(pivot, 0), cleared, matrix)
-        return [matrix, product * where(equal(best, k), pivot, -pivot)], []
+        cleared = matrix - where(equal(pivot, 0), 0, column / pivot) * pivot_row
+        # Moving the row to the top would swap it with each unused one above.
+        swaps = reduce("add", where(rows < best, unused, 0), -2)
+        signed = where(equal(swaps & 1, 0), pivot, -pivot)
+        return [cleared, where(equal(rows, best), 0, unused), product * signed], []
 
     matrices = with_shape(widen(x), shape, "the input")
-    ones = full([*shape[:-2], 1, 1], 1, matrices.dtype)
-    (_, product), _ = loop(shape[-1], [matrices, ones], eliminate)
+    starts = full([*shape[:-1], 1], 1, INT32), full([*shape[:-2], 1, 1], 1, matrices.dtype)
+    (*_, product), _ = loop(shape[-1], [matrices, *starts], eliminate)
     return cast(reshape(product, shape[:-2]), x.dtype)

@@ -18,8 +18,8 @@ from onnxjit.runtime.executable import Executable
 class KernelTime:
     """One use of a kernel. Uses that share their code have the same `kernel`.
 
-    `operations` counts the multiplications and additions of matrix products, and `bytes` the size
-    of all that is read or written. Inside a loop, both are for the last trip alone.
+    `operations` counts the multiplications and additions of products and convolutions, and `bytes`
+    the size of all that is read or written. Each trip of a loop counts as much as the last.
     """
 
     kernel: str
@@ -74,9 +74,9 @@ def profile(executable: Executable, feeds: Mapping[str, Array], runs: int, threa
             use.kernel,
             use.origins,
             count / peak.ticks,
-            *(dims.evaluate(amount, sizes) for amount in (use.operations, use.bytes)),
+            *(int(calls) * dims.evaluate(amount, sizes) for amount in (use.operations, use.bytes)),
         )
-        for use, count in zip(executable.launches, typical.tolist())
+        for use, (count, calls) in zip(executable.launches, typical.tolist())
         if count
     )
     return Profile(float(np.median(seconds)), tuple(times), peak)

@@ -29,7 +29,7 @@ from onnxjit.kernels.tables import elements_used
 from onnxjit.kernels.text import Printer
 from onnxjit.native.function import Module
 from onnxjit.native.jit import clock
-from onnxjit.native.values import BIT, I64, PTR, Kind, Value
+from onnxjit.native.values import BIT, I64, PTR, Kind, Value, from_lanes
 from onnxjit.runtime import image as layout
 from onnxjit.runtime.image import LaunchInfo
 
@@ -122,7 +122,8 @@ class Launchers:
         start = clock(f, self._machine.target)
         succeeded = f.call(launcher, BIT, frame, words)
         ticks = clock(f, self._machine.target) - start
-        f.store(f.load(word(clocks, number), I64) + ticks, word(clocks, number))
+        tally = word(clocks, number * 2)
+        f.store(f.load(tally, I64, 2) + from_lanes([ticks, f.constant(1)]), tally)
         f.ret(succeeded)
 
     def emit(self, frame: Value, step: k.Launch) -> Value:

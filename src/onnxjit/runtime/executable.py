@@ -143,8 +143,8 @@ class Executable:
             self._idle.append(frame)
 
     def run_timed(self, feeds: Mapping[str, Array]) -> tuple[Array, dict[Symbol, int]]:
-        """The clock ticks that each of `launches` takes, and the sizes at the end of the run."""
-        ticks, frame = np.zeros(len(self.launches), np.int64), self._borrow()
+        """The clock ticks and the calls of each of `launches`, and the sizes at the run's end."""
+        ticks, frame = np.zeros((len(self.launches), 2), np.int64), self._borrow()
         try:
             frame.service.frame[layout.CLOCKS] = ticks.ctypes.data
             self._through_handles(frame, feeds)

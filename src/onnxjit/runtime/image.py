@@ -12,7 +12,7 @@ from onnxjit.ir.primitives import Check, Guard, Host
 
 SERVICE, POOL, CLOCKS, NOT_FINITE, STOP, POLLED, ABANDONED, TARGETS, SCRATCH = range(9)
 """Words of every frame. SCRATCH is a slot: two words, for an address and a size in bytes.
-While profiling, CLOCKS points to a count of clock ticks for each of `Image.launches`.
+While profiling, CLOCKS points to counts of clock ticks and of calls for each of `Image.launches`.
 In a run that can be stopped, STOP points to a word that is not 0 once it should.
 TARGETS may point to a list with an entry for each output: the caller's array for it, or None.
 POLLED and ABANDONED belong to `cpu.polling`."""

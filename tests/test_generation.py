@@ -340,6 +340,34 @@ def test_a_bad_prompt_is_refused_at_once(model, prompt):
         model.generate(prompt)
 
 
+@pytest.mark.parametrize(
+    ("name", "fix"),
+    [("max_new_tokens", "did you mean 'max_tokens'"), ("beams", "use one of .*'top_k'")],
+)
+def test_an_unknown_option_is_refused_before_any_loading(model, name, fix):
+    for source in (model, "no such folder"):
+        with pytest.raises(OptionError, match=f"no option '{name}'.\nTo fix: {fix}"):
+            onnxjit.generate(source, PROMPT, **{name: 2})
+
+
+def test_an_option_of_loading_is_refused_for_a_loaded_model(model):
+    with pytest.raises(OptionError, match="threads is an option of loading"):
+        onnxjit.generate(model, PROMPT, threads=1)
+
+
+def test_a_stream_that_broke_off_does_not_pass_for_a_finished_one(model):
+    stream = model.generate(PROMPT, max_tokens=5, stop_tokens=())
+    next(stream), next(stream)
+    interrupt = mock.patch.object(stepping.Step, "run", side_effect=KeyboardInterrupt)
+    with interrupt, pytest.raises(KeyboardInterrupt):
+        stream.read()
+    for _ in range(2):
+        with pytest.raises(RunError, match="broke off after 2 tokens"):
+            stream.read()
+    assert stream.finish_reason is None
+    assert is_greedy(PROMPT, stream.ids + ids(model, stream.prompt_ids + stream.ids))
+
+
 def test_a_token_that_the_model_lacks_is_an_error(model):
     with pytest.raises(RunError, match="index 999 is out of bounds"):
         ids(model, [1, 999])

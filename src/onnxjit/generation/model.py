@@ -1,13 +1,14 @@
 """`onnxjit.generate`, and the loaded model behind it."""
 
 import os
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 from numbers import Integral
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Never
 
 import numpy as np
 
+from onnxjit.api.feeds import suggest
 from onnxjit.api.runner import Optimize
 from onnxjit.api.session import checked_options
 from onnxjit.errors import InputError, ModelError, OptionError
@@ -33,7 +34,8 @@ def generate(model: "Source | LanguageModel", prompt: Prompt, **options: Any) ->
     The options are those of `LanguageModel.generate`, and of `LanguageModel` unless `model` is one.
     """
     if not isinstance(model, LanguageModel):
-        loading = options.keys() & {"tokenizer", "threads", "precision", "optimize"}
+        loading = options.keys() & _keywords(LanguageModel.__init__)
+        _refuse_unknown(options, LanguageModel.generate, LanguageModel.__init__)
         model = LanguageModel(model, **{name: options.pop(name) for name in loading})
     return model.generate(prompt, **options)
 
@@ -83,12 +85,14 @@ class LanguageModel:
         stop: str | Iterable[str] | None = None,
         stop_tokens: Iterable[int] | None = None,
         template_variables: Mapping[str, Any] | None = None,
+        **unknown: Never,
     ) -> Stream:
         """Streams the tokens that follow `prompt`. Each is computed when it is asked for.
 
         An option that is None is as the model's configuration says. Generation is greedy at a
         temperature of 0, or if neither the configuration nor an option asks for sampling.
         """
+        _refuse_unknown(unknown, LanguageModel.generate)
         check_option("max_tokens", max_tokens, Integral, lambda x: x >= 1, "a count from 1")
         if seed is not None:
             check_option("seed", seed, Integral, lambda x: x >= 0, "an integer from 0, or None")
@@ -192,6 +196,20 @@ class LanguageModel:
         from onnxjit.generation.chat import ChatTemplate
 
         return ChatTemplate(self._chat_source, self._special_tokens)
+
+
+def _keywords(function: Callable[..., object]) -> list[str]:
+    return list(function.__kwdefaults__ or ())
+
+
+def _refuse_unknown(names: Iterable[str], *takers: Callable[..., object]) -> None:
+    known = [name for taker in takers for name in _keywords(taker)]
+    for name in names:
+        if name in _keywords(LanguageModel.__init__) and name not in known:
+            problem = f"{name} is an option of loading, and this model is already loaded."
+            raise OptionError(problem, "pass it to LanguageModel.")
+        if name not in known:
+            raise OptionError(f"generate has no option {name!r}.", suggest(name, known))
 
 
 def _each(name: str, given: Any, kind: type, want: str) -> Sequence[Any]:

@@ -3,6 +3,7 @@
 from collections.abc import Container, Iterator
 from typing import Literal, NamedTuple
 
+from onnxjit.errors import RunError
 from onnxjit.generation.text import Transcript
 
 
@@ -39,7 +40,13 @@ class Stream(Iterator[Token]):
         self._stop_tokens, self._transcript = stop_tokens, transcript
 
     def __next__(self) -> Token:
-        self.ids.append(token := next(self._picks))
+        if self.finish_reason:
+            raise StopIteration
+        # A generator that has raised gives nothing more, which must not pass for a whole text.
+        if (token := next(self._picks, None)) is None:
+            problem = f"this stream broke off after {len(self.ids)} tokens, and cannot go on."
+            raise RunError(problem, "generate again, with prompt_ids + ids as the prompt.")
+        self.ids.append(token)
         transcript, stops = self._transcript, token in self._stop_tokens
         text = transcript.add(token) if transcript and not stops else ""
         if stops or len(self.ids) == self._most or (transcript and transcript.has_stopped):

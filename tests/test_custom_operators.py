@@ -37,6 +37,26 @@ def test_an_operator_over_symbolic_tensors():
     check(model, {"x": X}, {"x": normal(1, 40)}, expected=expected)
 
 
+@pytest.mark.parametrize("optimize", ["none", "all"])
+@pytest.mark.parametrize("verb", ["read", "update"])
+def test_unchecked_indices_are_clamped_and_an_empty_tensor_is_refused(verb, optimize):
+    @onnxjit.op("Visit", domain="example")
+    def visit(x: Tensor, at: Tensor) -> Tensor:
+        if verb == "read":
+            return tensor.take(x, at)
+        return tensor.scatter(x, [at], tensor.cast(at, x.dtype))
+
+    model = parse(
+        "g (float[n] x, int64[m] at) => (y) { [mine] y = example.Visit(x, at) }",
+        domains={"example": 1},
+    )
+    session, at = onnxjit.load(model, optimize=optimize), np.array([-4, 9])
+    with pytest.raises(onnxjit.RunError, match=rf"'mine'.* nothing to {verb} in \[0\]"):
+        session(X[0, :0], at)
+    assert session(X[0, :0], at[:0]).shape == (0,)
+    assert session([1, 2, 3], at).tolist() == {"read": [1, 3], "update": [-4, 2, 9]}[verb]
+
+
 def test_a_numpy_operator_gets_its_attributes_and_their_defaults():
     def results(x, *, axis):
         return x.dtype, x.shape[:axis] + x.shape[axis + 1 :]

@@ -97,6 +97,25 @@ def test_integer_convolution_pads_with_the_zero_point(w_zero, attributes):
     check(model, feeds, expected=[sums.astype(np.int32)])
 
 
+@pytest.mark.parametrize(("left", "right"), [(i8, i8), (i8, u8), (u8, i8), (u8, u8)])
+@pytest.mark.parametrize(
+    ("filters", "attributes"),
+    [
+        ((20, 18, 3, 3), {"pads": [1, 1, 1, 1]}),
+        ((18, 1, 3, 2), {"group": 18, "strides": [1, 2], "pads": [0, 1, 2, 1]}),
+        ((17, 18, 1, 1), {}),
+    ],
+    ids=["dense", "depthwise", "pointwise"],
+)
+def test_integer_convolution_is_exact_for_each_pair_of_signs(left, right, filters, attributes):
+    x, w, x_zero, w_zero = codes(left, 2, 18, 7, 6), codes(right, *filters), left(99), right(5)
+    plain, feeds = one_node("Conv", {"x": x - 99.0, "w": w - 5.0}, **attributes)
+    (sums,) = ReferenceEvaluator(plain).run(None, feeds)
+    inputs = {"x": x, "w": w, "x_zero": x_zero, "w_zero": w_zero}
+    model, feeds = one_node("ConvInteger", inputs, constant=list(inputs)[1:], **attributes)
+    check(model, feeds, expected=[sums.astype(np.int32)])
+
+
 def test_quantised_convolution_with_a_bias_and_a_scale_for_each_filter():
     inputs = {
         "x": codes(u8, 2, 3, 9),

@@ -98,15 +98,17 @@ def gather(x: Tensor, indices: Sequence[Tensor]) -> Tensor:
     if not indices:
         return x
     aligned, shape = align([cast(index, INT64) for index in indices])
+    _require_places(x, shape, "read")
     return emit(p.Gather(), [x, *aligned], x.dtype, shape)
 
 
-def gather_nearest(x: Tensor, indices: Sequence[Tensor]) -> Tensor:
-    """As `gather`, for indices that nothing has checked. An empty `x` has nowhere to clamp them."""
-    y = gather(x, indices)
-    possible = dims.either(dims.below(0, x.size), dims.same(y.size, 0))
-    require(possible, "it has nothing to read in {}.", x.shape, fix="feed at least one element.")
-    return y
+def _require_places(x: Tensor, visits: Shape, verb: str) -> None:
+    """Clamping keeps any index within `x`, unless an axis is empty and so has no place for it."""
+    filled = dims.product(dims.below(0, size) for size in x.shape if size not in visits)
+    possible = dims.either(filled, dims.same(dims.product(visits), 0)) if filled != 1 else 1
+    require(
+        possible, f"it has nothing to {verb} in {{}}.", x.shape, fix="feed at least one element."
+    )
 
 
 def take(x: Tensor, indices: Tensor, axis: int = 0) -> Tensor:
@@ -136,6 +138,7 @@ def scatter(
         problem = f"it cannot write {updates.dtype.name} into {x.dtype.name}."
         raise ModelError(problem, "Cast the updates to the type of the data.")
     (updates, *places), shape = align([updates, *(cast(index, INT64) for index in indices)])
+    _require_places(x, shape, "update")
     return emit(p.Scatter(combiner), [x, expand(updates, shape), *places], x.dtype, x.shape)
 
 

@@ -20,7 +20,7 @@ from onnxjit.ir.dtypes import (
 )
 from onnxjit.ir.elementwise import apply, cast, clip, floor, where
 from onnxjit.ir.graph import Tensor
-from onnxjit.ir.indexing import gather_nearest
+from onnxjit.ir.indexing import gather
 from onnxjit.ir.scalars import LAID_OUT
 from onnxjit.ir.views import move_axis
 
@@ -98,7 +98,7 @@ def weighted_corners(
     ]
     for corner in product(*indexed):
         weight = reduce(Tensor.__mul__, (tap.weight for tap in corner))
-        values = gather_nearest(x, [*leading, *(tap.place for tap in corner)])
+        values = gather(x, [*leading, *(tap.place for tap in corner)])
         term = cast(values, weight.dtype) * weight
         masks = [tap.inside for tap in corner if tap.inside is not None]
         yield where(reduce(Tensor.__and__, masks), term, 0) if masks else term

@@ -11,7 +11,7 @@ from onnxjit.ir.dims import Dim, Symbol
 from onnxjit.ir.dtypes import INT64
 from onnxjit.ir.elementwise import apply, as_tensor, cast, clip, floor, maximum, minimum, where
 from onnxjit.ir.graph import Tensor
-from onnxjit.ir.indexing import checked_indices, gather_nearest, holds, to_dim, to_dims
+from onnxjit.ir.indexing import checked_indices, gather, holds, to_dim, to_dims
 from onnxjit.ir.reductions import reduce
 from onnxjit.ir.trace import constant, require
 from onnxjit.ir.views import narrow, positions, replaced, reshape, select, squeeze, with_shape
@@ -132,5 +132,5 @@ def max_roi_pool(
         steps = positions(replaced(shape, 4 + axis, widest), 4 + axis)
         indices.append(minimum(first + steps, stop - 1))
         filled.append(first < stop)
-    largest = reduce("fmax", gather_nearest(with_channels_last(x), indices), [4, 5])
+    largest = reduce("fmax", gather(with_channels_last(x), indices), [4, 5])
     return squeeze(where(filled[0] & filled[1], largest, 0), 4, 5)

@@ -8,7 +8,7 @@ from onnxjit.ir.dims import Dim
 from onnxjit.ir.dtypes import FLOAT64
 from onnxjit.ir.elementwise import apply, cast, clip, floor, where
 from onnxjit.ir.graph import Tensor
-from onnxjit.ir.indexing import gather_nearest, to_dims
+from onnxjit.ir.indexing import gather, to_dims
 from onnxjit.ir.trace import assume, require
 from onnxjit.ir.views import (
     as_size,
@@ -79,7 +79,7 @@ def grid_sample(
     leading = [positions(x.shape, axis) for axis in (0, 1)]
     if mode == "nearest":
         places = [apply("round", coordinate) for coordinate in coordinates]
-        y = gather_nearest(x, [*leading, *map(as_index, places, extents)])
+        y = gather(x, [*leading, *map(as_index, places, extents)])
         if padding_mode != "zeros":
             return y
         return where(reduce(Tensor.__and__, map(lies_inside, places, extents)), y, blank(x.dtype))

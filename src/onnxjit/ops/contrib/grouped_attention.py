@@ -126,8 +126,6 @@ def group_query_attention(
         gone, going = (_evicted(count, room, local_window_size) for count in (starts, ends))
         starts, ends, span, size = starts - gone, ends - gone, room + length, room + length
         if bias is not None:
-            fix = "give it a column for each token."
-            require(dims.below(0, bias.shape[3]), "its bias is {}.", bias.shape, fix=fix)
             bias = _slices(bias, 3, positions([1, 1, 1, span], 3) + gone)
     kept = ends if borrows else starts
     problem = "seqlens_k does not fit a total length of {} with {} cached and {} new tokens."

@@ -6,7 +6,7 @@ from onnxjit.cpu.schedule import Machine, Schedule, Span, Task
 from onnxjit.cpu.site import Site
 from onnxjit.ir import dims
 from onnxjit.ir.dims import Symbol, ceil_div, grouped
-from onnxjit.ir.dtypes import widened
+from onnxjit.ir.dtypes import BOOL, widened
 from onnxjit.kernels import nests, scalar
 from onnxjit.kernels.program import Store, extent, trips
 from onnxjit.kernels.scalar import Choose, Load
@@ -36,7 +36,7 @@ def crossing_loads(store: Store, down: Symbol, across: Symbol) -> list[Load]:
         load
         for load in scalar.loads(store.value)
         if not load.lookups
-        and load.dtype.itemsize > 1
+        and load.dtype != BOOL
         and dims.stride(load.offset, down) == 1
         and dims.stride(load.offset, across) not in (0, 1)
     ]

@@ -61,8 +61,10 @@ def lower_contraction(values: Values, node: Node, summed: tuple[int, ...]) -> St
     # The groups of a convolution stay inside its pixels, like the channels that they are.
     groups_inside = is_constant(right) and len(rows) > 1
     narrow = bool(batch) and groups_inside and is_float(wide) and trips(columns) in NARROW_GROUPS
-    if not _has_long_runs(left, depth, min(NARROW_GROUPS) if narrow else _SHORTEST_RUN):
-        left = _rearranged(values, a, broadcast(a, index), depth + batch if narrow else depth)
+    shortest = min(NARROW_GROUPS) if narrow else _SHORTEST_RUN
+    if not _has_long_runs(left, depth, shortest):
+        last, bare = depth + batch if narrow else depth, _channels(left, depth) >= shortest
+        left = _rearranged(values, a, broadcast(a, index), last, without_padding=bare)
         # The copy may spell out axes along which the operand never changes.
         left = scalar.substitute(left, dict.fromkeys(columns, 0))
     outer = rows + batch if groups_inside else batch + rows
@@ -164,6 +166,13 @@ def _has_long_runs(left: Scalar, depth: Loops, shortest: int) -> bool:
     return len(run) == len(depth) or dims.typical(trips(run)) >= shortest
 
 
+def _channels(left: Scalar, depth: Loops) -> int:
+    """For a padded image, the elements of a pixel that are summed. Otherwise 0."""
+    if not isinstance(left, Choose) or not isinstance(left.if_false, Literal):
+        return 0
+    return dims.typical(trips(tuple(x for x in depth if not dims.depends(left.condition, x))))
+
+
 def _with_one_run(depth: Loops, left: Scalar, *others: Scalar) -> nests.Nest:
     run = _run(left, depth)
     joined = dims.index("k", trips(run))
@@ -172,10 +181,13 @@ def _with_one_run(depth: Loops, left: Scalar, *others: Scalar) -> nests.Nest:
     return (*taps, joined), [scalar.substitute(x, apart) for x in (left, *others)]
 
 
-def _rearranged(values: Values, operand: Tensor, index: Shape, depth: Loops) -> Scalar:
+def _rearranged(
+    values: Values, operand: Tensor, index: Shape, depth: Loops, *, without_padding: bool
+) -> Scalar:
     """`operand`, read from a copy that has the summed axes last.
 
-    For a convolution the copy is of the padded image, not of its windows.
+    For a convolution the copy is of the image, not of its windows. With its padding, the taps of
+    a line join into one run. Without, the copy is a plain transpose.
     """
     base, at = operand, index
     below, inner = operand, index
@@ -185,6 +197,8 @@ def _rearranged(values: Values, operand: Tensor, index: Shape, depth: Loops) -> 
         if expands(view) and below.size != view.outputs[0].size:
             base, at = below, inner
             break
+    if without_padding and base is not operand and _is_padding(base.node):
+        base, at = base.node.inputs[0], source_index(base.node, at)
 
     def lateness(position: Dim) -> int:
         moving: frozenset[Symbol] = dims.symbols_in([position])
@@ -194,6 +208,10 @@ def _rearranged(values: Values, operand: Tensor, index: Shape, depth: Loops) -> 
     order = tuple(sorted(range(base.rank), key=lambda axis: lateness(at[axis])))
     with values.reading(base, values.copy(base, order)):
         return values.at(operand, index)
+
+
+def _is_padding(node: Node) -> bool:
+    return isinstance(node.primitive, p.Reindex) and node.primitive.valid != 1
 
 
 def _is_plain_view(node: Node) -> bool:

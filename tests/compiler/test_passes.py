@@ -7,8 +7,9 @@ from inspection import checked, levels, whole
 
 import onnxjit
 from onnxjit.errors import RunError
-from onnxjit.ir.primitives import Gather
+from onnxjit.ir.primitives import Contract, Gather, Map
 from onnxjit.kernels.program import products
+from onnxjit.kernels.scalar import Packed
 
 X = normal(5, 16)
 VECTORS = "g (float[n, 16] x) => (float[] y)"
@@ -270,3 +271,77 @@ def test_a_small_table_is_looked_up_in_the_order_of_use(order, rows, moved):
     )
     found = checked(model, ids=whole(5, 7, dtype=np.int64))
     assert isinstance(found.graph.results[0].node.primitive, Gather) == moved
+
+
+def repeated(body, *, batch=3, **constants):
+    """`many` is `row` for each of a batch, and the result says which steps see the whole batch."""
+    model = parse(
+        f"""g (float[n, 4, 16] x, float[1, 4, 16] row) => (float[] y) {{
+            shape = Shape(x) many = Expand(row, shape) {body}
+        }}""",
+        **constants,
+    )
+    found = checked(model, x=normal(batch, 4, 16), row=normal(1, 4, 16, seed=1))
+    steps = (node for node in found.graph.nodes if isinstance(node.primitive, Map | Contract))
+    return sum(not isinstance(node.outputs[0].size, int) for node in steps)
+
+
+@pytest.mark.parametrize("batch", [0, 3])
+def test_what_a_broadcast_repeats_is_computed_once(batch):
+    body = """a = MatMul(many, w) heads = Reshape(a, split)
+        t = Transpose<perm = [0, 2, 1, 3]>(heads)
+        s = Softmax(t) back = Reshape(s, whole) y = Add(back, x)"""
+    sizes = {"split": [0, 4, 2, 8], "whole": [0, 4, 16]}
+    assert repeated(body, batch=batch, w=normal(16, 16), **sizes) == 1
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "y = Mul(many, x)",
+        "r = Reshape(many, mixed) y = Exp(r)",
+        "p = Pad(many, pads) y = Exp(p)",
+        "e = ReduceSum(many, first) y = Mul(e, x)",
+    ],
+)
+def test_what_differs_across_a_broadcast_is_computed_for_each(body):
+    assert repeated(body, mixed=[4, -1, 16], pads=[1, 0, 0, 0, 0, 0], first=[0]) == 1
+
+
+@pytest.mark.parametrize(("low", "high", "checks"), [(0, 4, 0), (0, 5, 1), (-1, 4, 1)])
+def test_indices_clipped_into_the_axis_need_no_check(low, high, checks):
+    model = parse(
+        "g (int64[n] i) => (y) { near = Clip(i, low, high) y = Gather(table, near) }",
+        low=np.array(low),
+        high=np.array(high),
+        table=X,
+    )
+    assert checked(model, i=np.array([-9, 4, 2])).steps["Check"] == checks
+
+
+def test_weights_for_each_head_are_packed_once_for_the_whole_batch():
+    model = parse(
+        """g (float[n, 3, 7, 16] x) => (y) {
+            flat = Reshape(x, joined) n = Shape<end = 1>(x) times = Concat<axis = 0>(n, ones)
+            tiled = Tile(w, times) y = MatMul(flat, tiled)
+        }""",
+        joined=[-1, 7, 16],
+        ones=[1, 1],
+        w=normal(3, 16, 24),
+    )
+    (launch,) = checked(model, x=normal(2, 3, 7, 16)).launches
+    assert isinstance(launch.kernel.right, Packed)
+
+
+@pytest.mark.parametrize(
+    ("node", "scale", "dropped"),
+    [("MatMul", 1, True), ("MatMul", 1e-9, False), ("Mul", 1, False), ("Add", 1, False)],
+)
+def test_subnormal_weights_are_dropped_only_beside_ordinary_ones_in_a_product(node, scale, dropped):
+    weights = np.abs(normal(16, 16)) * np.float32(scale)
+    weights[:, 3] = 1e-40
+    model = parse(f"g (float[16, 16] x) => (y) {{ y = {node}(x, w) }}", w=weights)
+    x = np.full((16, 16), node != "Add", np.float32)
+    exact = {"MatMul": np.matmul, "Mul": np.multiply, "Add": np.add}[node](x, weights.astype(float))
+    exact[:, 3] *= not dropped
+    assert_same([onnxjit.load(model)(x)], [exact.astype(np.float32)], 1e-5, 0)

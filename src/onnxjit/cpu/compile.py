@@ -6,8 +6,8 @@ from onnxjit.cpu.driver import Driver
 from onnxjit.cpu.entry import Entry
 from onnxjit.cpu.frame import Frame, define_service
 from onnxjit.cpu.launch import Launchers
-from onnxjit.cpu.polling import guard_pieces
 from onnxjit.cpu.loops import work
+from onnxjit.cpu.polling import guard_pieces
 from onnxjit.cpu.schedule import Machine
 from onnxjit.cpu.weights import Weights
 from onnxjit.ir import dims

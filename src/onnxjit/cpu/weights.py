@@ -11,7 +11,7 @@ from onnxjit.cpu.stencils import grouped_as_stencil
 from onnxjit.cpu.tiles import Tile, choose_tile
 from onnxjit.cpu.winograd import method as winograd
 from onnxjit.ir import dims
-from onnxjit.ir.dims import Symbol
+from onnxjit.ir.dims import Dim, Symbol
 from onnxjit.ir.dtypes import BFLOAT16, FLOAT32, OBJECT, Array, widened
 from onnxjit.ir.evaluate import on_grid
 from onnxjit.kernels import nests, scalar
@@ -45,6 +45,19 @@ def _contents(load: Scalar, loops: k.Loops) -> Array | None:
         )
     first = flat[dims.evaluate(load.offset, dict.fromkeys(loops, 0)) :].view(f"u{flat.itemsize}")
     return np.lib.stride_tricks.as_strided(first, shape, steps, writeable=False).view(flat.dtype)
+
+
+def _period(gemm: k.Gemm) -> Dim:
+    """After how many matrices the right operand repeats, as one for each head does in a batch."""
+    used, turn = scalar.all_dims(gemm.right), Symbol("turn")
+    for call in (call for dim in used for call in dims.calls_in(dim)):
+        if call.function == "div" and isinstance(count := call.args[1], int):
+            later = {gemm.batch: turn * count + dims.index("matrix", count)}
+            if gemm.batch is call.args[0] and not any(
+                dims.depends(dims.substitute(dim, later), turn) for dim in used
+            ):
+                return count
+    return extent(gemm.batch)
 
 
 def _is_widened_bfloat16(weights: Array) -> bool:
@@ -108,12 +121,14 @@ class Weights:
 
     def _product(self, gemm: k.Gemm, *, alone: bool = True) -> k.Gemm:
         gemm = replace(gemm, epilogue=self._store(gemm.epilogue, gemm.column))
-        right, loops = gemm.right, (gemm.batch, *gemm.taps, gemm.run, gemm.column)
+        matrix = dims.index("matrix", _period(gemm))
+        right = scalar.substitute(gemm.right, {gemm.batch: matrix})
+        loops = (matrix, *gemm.taps, gemm.run, gemm.column)
         sizes = [extent(loop) for loop in loops[1:]]
         shape = [size for size in sizes if isinstance(size, int)]
         contents = _contents(right, loops) if len(shape) == len(sizes) else None
         if contents is None or not isinstance(right, Load):
-            reading = k.Store((), gemm.epilogue.target, right)
+            reading = k.Store((), gemm.epilogue.target, gemm.right)
             return replace(gemm, right=self._store(reading, gemm.column).value)
         tile = tile_for(gemm, self._machine.target)
         fast: winograd.Plan | shorts.Plan | None = self._winograd(gemm)
@@ -126,7 +141,7 @@ class Weights:
             layout, array = self._pack(gemm, whole, fast or tile)
             self._packed[key] = layout, Buffer.holding(array)
         layout, buffer = self._packed[key]
-        offset = gemm.batch * (buffer.size // len(contents)) if len(contents) > 1 else 0
+        offset = gemm.batch % len(contents) * (buffer.size // len(contents))
         scales = gemm.scales and (gemm.scales[0], Literal(gemm.dtype, 1))
         return replace(gemm, right=Packed(buffer.dtype, buffer, offset, (), layout), scales=scales)
 

@@ -73,7 +73,7 @@ def checked_indices(indices: Tensor, size: Dim) -> Tensor:
     return indices if dims.at_most(0, lowest) == 1 else where(indices < 0, indices + size, indices)
 
 
-def _known_range(x: Tensor) -> tuple[Dim, Dim]:
+def _known_range(x: Tensor, depth: int = 2) -> tuple[Dim, Dim]:
     """Bounds on the elements of an integer tensor, where its making shows them."""
     while isinstance(x.node.primitive, p.Reshape | p.Reindex) and len(x.node.inputs) == 1:
         x = x.node.inputs[0]
@@ -82,6 +82,10 @@ def _known_range(x: Tensor) -> tuple[Dim, Dim]:
             return int(array.min()), int(array.max())
         case p.Sizes((value,)):
             return value, value
+        case p.Map("min" | "max" as function) if depth:
+            pick = dims.smaller if function == "min" else dims.larger
+            lows, highs = zip(*(_known_range(y, depth - 1) for y in x.node.inputs))
+            return pick(*lows), pick(*highs)
         case p.Iota(value):
             ends: list[dict[Symbol, Dim]] = [{}, {}]
             for axis, size in zip(p.axes_of(x.shape), x.shape):

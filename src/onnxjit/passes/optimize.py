@@ -5,12 +5,16 @@ from functools import partial
 from onnxjit.ir.dtypes import UINT8, DType
 from onnxjit.ir.graph import Graph
 from onnxjit.passes import algebra, quantised
+from onnxjit.passes.broadcasts import compute_before_broadcasting
 from onnxjit.passes.fold import ConstantFolder
 from onnxjit.passes.halves import HalfWidener
 from onnxjit.passes.picks import PickedOnly
 from onnxjit.passes.rewrite import Rule, rewrite
+from onnxjit.passes.subnormals import drop_dead_weights
 
 RULES: tuple[Rule, ...] = (
+    compute_before_broadcasting,
+    drop_dead_weights,
     algebra.multiply_before_erf,
     algebra.multiply_after_contraction,
     algebra.log_partition_exactly,

@@ -150,9 +150,15 @@ def test_loading_takes_calls_in_proportion_to_the_nodes():
     assert (most - more) / 200 < 1.05 * (more - few) / 50
 
 
+def have_memory(monkeypatch, size):
+    """Makes it seem that the process may have so many bytes, and holds none."""
+    monkeypatch.setattr(budget, "usable_memory", lambda: size)
+    monkeypatch.setattr(budget, "own_memory", lambda: 0)
+
+
 @pytest.mark.parametrize("last", ["y = Identity(c)", "y = CumSum(c, zero)"])
 def test_memory_that_the_system_would_grant_but_lacks_is_refused(monkeypatch, last):
-    monkeypatch.setattr(budget, "usable_memory", lambda: 10**8)
+    have_memory(monkeypatch, 10**8)
     text = f"g (float[n, 0] x) => (y) {{ s = Shape<end = 1>(x) c = ConstantOfShape(s) {last} }}"
     session = onnxjit.load(parse(text, zero=0))
     with pytest.raises(RunError, match=r"at least 0\.4 GB of memory, but .* 0\.1 GB"):
@@ -173,7 +179,7 @@ HUNGRY = {
 
 @pytest.mark.parametrize("name", HUNGRY)
 def test_a_refusal_for_memory_names_the_node_that_wants_it(monkeypatch, name):
-    monkeypatch.setattr(budget, "usable_memory", lambda: 10**7)
+    have_memory(monkeypatch, 10**7)
     text = f"g (float[n, 1] a, float[m] b) => (y) {{ {HUNGRY[name]} }}"
     model = parse(text, zero=0, one=[1], yes=True, column=[-1, 1])
     for session in map(onnxjit.load, [model] * 2):
@@ -184,12 +190,29 @@ def test_a_refusal_for_memory_names_the_node_that_wants_it(monkeypatch, name):
 
 
 def test_outputs_that_fit_one_by_one_but_not_together_are_refused(monkeypatch):
-    monkeypatch.setattr(budget, "usable_memory", lambda: 10**7)
+    have_memory(monkeypatch, 10**7)
     text = "g (float[n] x) => (y, z) { y = Neg(x) [culprit] z = Abs(x) }"
     session = onnxjit.load(parse(text))
     with pytest.raises(RunError, match=r"^Node 'culprit' .*memory"):
         session(np.ones(1_500_000, np.float32))
     assert session(np.ones(1_100_000, np.float32))[1].all()
+
+
+def test_what_the_process_already_holds_counts_against_a_run(monkeypatch):
+    session = onnxjit.load(
+        parse("g (float[n, 1] a, float[m] b) => (y) { [culprit] y = Add(a, b) }")
+    )
+    a, b = normal(5000, 1), normal(5000)
+    limit = cores.own_memory() + 150_000_000
+    monkeypatch.setattr(budget, "usable_memory", lambda: limit)
+    monkeypatch.setattr(budget, "_NOTABLE_SHARE", 1024)
+    other = np.ones(100_000_000, np.uint8)
+    with pytest.raises(
+        RunError, match=r"^Node 'culprit' .* needs 0.1 GB more, but .* already holds"
+    ):
+        session(a, b)
+    del other
+    assert session(a, b)[-1, -1] == a[-1, 0] + b[-1]
 
 
 @pytest.fixture

@@ -1,5 +1,9 @@
 """Ctrl-C ends any run, and the session then works as before."""
 
+import sys
+from functools import partial
+from itertools import count
+from pathlib import Path
 from unittest import mock
 
 import numpy as np
@@ -105,18 +109,18 @@ def compiles(monkeypatch):
 
 def visits(session, x, interrupt=None):
     """How often a run lets Python handle signals. The visit numbered `interrupt` finds Ctrl-C."""
-    call, count = Service.__call__, 0
+    call, made = Service.__call__, 0
 
     def visit(service, request, *rest):
-        nonlocal count
-        count += request == image.POLL
-        if count == interrupt:
+        nonlocal made
+        made += request == image.POLL
+        if made == interrupt:
             raise KeyboardInterrupt
         call(service, request, *rest)
 
     with mock.patch.object(Service, "__call__", visit):
         session(x)
-    return count
+    return made
 
 
 @pytest.mark.parametrize("name", PIECES)
@@ -124,9 +128,9 @@ def test_a_long_piece_can_be_stopped_midway_and_a_short_one_pays_nothing(compile
     session = onnxjit.load(model := with_piece(name), threads=1)
     short, long = whole(3, 8).clip(-2, 2), whole(20_000, 8)
     assert (visits(session, short), compiles.call_count) == (0, 1)
-    count = visits(session, long)
-    assert count > 10
-    for interrupt in (1, count // 2, count):
+    most = visits(session, long)
+    assert most > 10
+    for interrupt in (1, most // 2, most):
         with pytest.raises(KeyboardInterrupt):
             visits(session, long, interrupt)
         assert_same(session(long), oracle(model, {"x": long})[0], atol=1e-4)
@@ -136,3 +140,42 @@ def test_a_long_piece_can_be_stopped_midway_and_a_short_one_pays_nothing(compile
 def test_a_piece_that_is_known_to_be_long_needs_no_second_compile(compiles):
     assert visits(onnxjit.load(with_piece("a sum", 20_000), threads=1), whole(20_000, 8)) > 10
     assert compiles.call_count == 1
+
+
+def interrupted(line, action):
+    """Runs `action` with Ctrl-C before this line of our code. False if it has fewer lines."""
+    package, lines = str(Path(onnxjit.__file__).parent), count()
+
+    def trace(frame, event, _):
+        if event == "line" and next(lines) == line:
+            raise KeyboardInterrupt
+        return trace if frame.f_code.co_filename.startswith(package) else None
+
+    usual = sys.gettrace()
+    sys.settrace(trace)
+    try:
+        action()
+    except KeyboardInterrupt:
+        return True
+    finally:
+        sys.settrace(usual)
+    return False
+
+
+def test_ctrl_c_at_any_line_of_a_run_leaves_the_session_sound():
+    text = """g (string[n] s, float[m] x) => (t, y) {
+        t = StringConcat(s, s) c = CumSum(x, zero) y = Neg(c)
+    }"""
+    model = parse(text, opset=20, zero=0)
+    session, x = onnxjit.load(model, threads=1), np.ones(20_000, np.float32)
+    first, second = np.array(["a", "b"], object), np.array(["c", "a"], object)
+    session(first, x)
+    arena = session.memory.arena
+    for line in count():
+        # Each attempt starts with no memory, and so goes through the same lines.
+        session._direct.runner.charge_to(session._budget)
+        if not interrupted(line, partial(session, first, x)):
+            break
+        assert_same(session(second, x), [second + second, -x.cumsum()])
+        assert session.memory.arena == arena
+    assert line > 50

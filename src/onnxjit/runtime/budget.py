@@ -4,16 +4,28 @@ from weakref import WeakKeyDictionary
 
 from onnxjit.errors import RunError
 from onnxjit.locks import new_lock
-from onnxjit.runtime.cores import usable_memory
+from onnxjit.runtime.cores import own_memory, usable_memory
+
+_NOTABLE_SHARE = 64
+"""Before taking one part in so many of all memory, it is worth asking what the process holds."""
 
 
-def require_memory(size: int) -> None:
-    """The system would grant more than it has, and kill the process when the pages were used."""
+def require_memory(size: int, more: int) -> None:
+    """Raises unless there is room for a run of `size` bytes, of which `more` are yet to be taken.
+
+    The system would grant more than it has, and kill the process when the pages were used.
+    """
     if size > usable_memory():
         raise RunError(
             f"the run needs at least {size / 1e9:,.1f} GB of memory, "
             f"but this process may have {usable_memory() / 1e9:,.1f} GB.",
             "feed a smaller batch or a shorter input.",
+        )
+    if more > usable_memory() // _NOTABLE_SHARE and (held := own_memory()) + more > usable_memory():
+        raise RunError(
+            f"the run needs {more / 1e9:,.1f} GB more, but this process already holds "
+            f"{held / 1e9:,.1f} GB of the {usable_memory() / 1e9:,.1f} GB that it may have.",
+            "feed a smaller batch or a shorter input, or let go of other arrays and sessions.",
         )
 
 
@@ -32,7 +44,7 @@ class Budget:
         """Raises if `owner` may not hold `more` bytes than it does."""
         with self._lock:
             wanted = self.used + more
-            require_memory(wanted)
+            require_memory(wanted, more)
             if self.limit is not None and wanted > self.limit:
                 raise RunError(
                     f"the run needs at least {wanted:,} bytes of arena, "

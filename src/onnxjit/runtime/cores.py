@@ -34,6 +34,14 @@ def usable_memory() -> int:
     return min(limits)
 
 
+def own_memory() -> int:
+    """In bytes: what this process has filled, apart from files, which the system can drop."""
+    import psutil  # Most programs never ask, and it takes a while to import.
+
+    usage = psutil.Process().memory_info()
+    return int(usage.rss - getattr(usage, "shared", 0))
+
+
 def _settings(controller: str, files: list[str]) -> Iterator[list[int]]:
     """The numbers in these files, for each cgroup that holds this process and has them."""
     for folder in _cgroups(controller):

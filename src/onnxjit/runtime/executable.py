@@ -6,9 +6,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from onnxjit.errors import OnnxJitError
 from onnxjit.ir.dims import Symbol
 from onnxjit.ir.dtypes import OBJECT, Array
 from onnxjit.ir.evaluate import concrete
+from onnxjit.ir.primitives import GuardFailed
 from onnxjit.native.jit import Library, python_symbols
 from onnxjit.native.target import host_target
 from onnxjit.runtime import image as layout
@@ -26,6 +28,9 @@ NEW_ARRAY, SET_BASE = "numpy_new_array", "numpy_set_base"
 Targets = list[Array | None]
 
 _METH_O = 0x8
+
+_ORDERLY = OnnxJitError, GuardFailed
+"""These leave a frame fit for another run. What a signal handler raises may come at any line."""
 
 
 class _MethodDef(ctypes.Structure):
@@ -115,9 +120,12 @@ class Executable:
         except IndexError:
             frame = self._new_frame()
         try:
-            return frame.entry(feeds)
-        finally:
+            results = frame.entry(feeds)
+        except _ORDERLY:
             self._idle.append(frame)
+            raise
+        self._idle.append(frame)
+        return results
 
     def _run_with_objects(self, feeds: Mapping[str, Array]) -> list[Array] | None:
         return self.run_until(None, feeds)
@@ -133,25 +141,31 @@ class Executable:
         try:
             service.stop, service.frame[layout.STOP] = stop, stop.address if stop else 0
             if self._has_objects:
-                return self._through_handles(frame, feeds)
-            if targets:
-                service.frame[layout.TARGETS] = id(targets)
-            return frame.entry(feeds)
-        finally:
-            service.stop = None
-            service.frame[layout.STOP] = service.frame[layout.TARGETS] = 0
-            self._idle.append(frame)
+                results = self._through_handles(frame, feeds)
+            else:
+                if targets:
+                    service.frame[layout.TARGETS] = id(targets)
+                results = frame.entry(feeds)
+        except _ORDERLY:
+            self._give_back(frame)
+            raise
+        self._give_back(frame)
+        return results
 
     def run_timed(self, feeds: Mapping[str, Array]) -> tuple[Array, dict[Symbol, int]]:
         """The clock ticks and the calls of each of `launches`, and the sizes at the run's end."""
         ticks, frame = np.zeros((len(self.launches), 2), np.int64), self._borrow()
-        try:
-            frame.service.frame[layout.CLOCKS] = ticks.ctypes.data
-            self._through_handles(frame, feeds)
-            return ticks, frame.service.sizes()
-        finally:
-            frame.service.frame[layout.CLOCKS] = 0
-            self._idle.append(frame)
+        frame.service.frame[layout.CLOCKS] = ticks.ctypes.data
+        self._through_handles(frame, feeds)
+        frame.service.frame[layout.CLOCKS], sizes = 0, frame.service.sizes()
+        self._give_back(frame)
+        return ticks, sizes
+
+    def _give_back(self, frame: _Frame) -> None:
+        service = frame.service
+        service.stop = None
+        service.frame[layout.STOP] = service.frame[layout.TARGETS] = 0
+        self._idle.append(frame)
 
     def _borrow(self) -> _Frame:
         try:

@@ -93,7 +93,7 @@ class Service:
     def _renew(self, lease: int, size: int) -> None:
         others = sum(held.nbytes for place, held in self.leases.items() if place != lease)
         try:
-            require_memory(self.budget.used + others + size)
+            require_memory(self.budget.used + others + size, size)
             block = allocate(size + size // 8)
         except RunError:
             self._empty()

@@ -4,6 +4,7 @@ import re
 from dataclasses import replace
 from unittest import mock
 
+import ml_dtypes
 import numpy as np
 import pytest
 from harness import assert_same, normal, oracle, parse
@@ -91,20 +92,20 @@ def products(rows):
     )
 
 
-def loaded_for(target, model):
+def loaded_for(target, model, **options):
     with mock.patch.object(pipeline, "host_target", return_value=target):
-        return onnxjit.load(model, threads=3)
+        return onnxjit.load(model, threads=3, **options)
 
 
-def cross_compiled(target, model):
+def cross_compiled(target, model, **options):
     """The ELF machine number of the object code."""
     with mock.patch.object(pipeline, "Executable") as executable:
-        loaded_for(target, model)
+        loaded_for(target, model, **options)
     code = executable.call_args.args[0].code
     return code[code.index(b"\x7fELF") + 18]
 
 
-def imitating(described, model):
+def imitating(described, model, **options):
     """A session with another processor's tiles and vectors, which LLVM fits to this one."""
     sizes = {
         size: getattr(described, size) for size in ("vector_bytes", "registers", "cache_bytes")
@@ -123,7 +124,7 @@ def imitating(described, model):
             dots, byte_instruction=lambda *_: None, has_only_short_sums=lambda _: False
         ),
     ):
-        return loaded_for(replace(host_target(), **sizes), model)
+        return loaded_for(replace(host_target(), **sizes), model, **options)
 
 
 def innermost_loops(assembly):
@@ -148,6 +149,31 @@ def test_tiles_use_the_best_instruction_and_keep_their_sums_in_registers(name, m
         assert any(re.match(kinds, f) and re.search(instruction, loop) for f, loop in loops), kinds
     spill = r"%[xyz]mm\d+, -?\d*\(%r[sb]p\)" if target.is_x86 else r"st[rp]\s+q.*\[(sp|x29)"
     assert {function for function, loop in loops if re.search(spill, loop)} == set()
+
+
+@pytest.mark.parametrize(
+    ("cpu", "features", "in_pairs"), [("znver4", {"sse4a"}, True), ("sapphirerapids", set(), False)]
+)
+def test_bfloat16_is_multiplied_in_pairs_where_that_pays(
+    cpu, features, in_pairs, monkeypatch, capsys
+):
+    monkeypatch.setenv("ONNXJIT_DEBUG", "assembly")
+    model = parse("g (float[n, 70] x) => (y) { y = MatMul(x, w) }", w=normal(70, 64))
+    cross_compiled(describe(X86, cpu, AVX512 | {"avx512bf16", *features}), model, precision="bf16")
+    loops = innermost_loops(capsys.readouterr().err)
+    products = "".join(loop for loop in loops if re.search(f"vdpbf16ps|{ZMM_FMA}", loop))
+    assert ("vdpbf16ps" in products, "vfmadd" in products) == (in_pairs, not in_pairs)
+    assert "vpmovzx" not in products
+    assert max(loop.count("vcmpordps") - loop.count("vpmovdw") for loop in loops) == 0
+
+
+@pytest.mark.parametrize("columns", [13, 30, 45, 125])
+def test_bfloat16_weights_keep_their_columns_in_each_wide_tile(columns):
+    weights = normal(21, columns, dtype=ml_dtypes.bfloat16).astype(np.float32)
+    model = parse("g (float[n, 21] x) => (y) { y = MatMul(x, w) }", w=weights)
+    session = imitating(TARGETS["avx512"][0], model, precision="bf16")
+    assert_same(session(np.eye(21, dtype=np.float32)), weights, 0, 0)
+    assert_same(session(np.eye(1, 21, 20, np.float32)), weights[20:], 0, 0)
 
 
 @EACH_ISA

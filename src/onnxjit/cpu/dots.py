@@ -24,8 +24,9 @@ def fastest_bytes(target: Target) -> DType:
 
 
 def pair_instruction(target: Target) -> str | None:
-    """The instruction that adds two bfloat16 products to each float32 lane, if there is one."""
-    if target.isa == "avx512" and "avx512bf16" in target.features:
+    """The instruction that adds two bfloat16 products to each float32 lane, if that pays."""
+    # Only AMD has SSE4a. On Intel the instruction takes twice as long as two float32 products.
+    if target.isa == "avx512" and {"avx512bf16", "sse4a"} <= target.features:
         return "llvm.x86.avx512bf16.dpbf16ps.512"
     return "llvm.aarch64.neon.bfdot.v4f32.v8bf16" if "bf16" in target.features else None
 

@@ -62,7 +62,8 @@ def copy_run(
 ) -> None:
     """Writes out a stretch of the left operand, for the site's row and tap."""
     copy = Buffer(dtype, ())
-    store = Store((), Load(dtype, copy, gemm.run), scalar.cast(gemm.left, dtype))
+    # The store rounds to a 16-bit float by itself.
+    store = Store((), Load(dtype, copy, gemm.run), scalar.cast(gemm.left, widened(dtype)))
     site = site.using({copy: into.moved(-run.start, memory_kind(dtype))})
     emit_run(site, store, gemm.run, run, aligned=aligned)
 

@@ -19,6 +19,7 @@ from onnxjit.ir.dtypes import BFLOAT16, FLOAT16, INT8, INT16, INT32, UINT8, DTyp
 from onnxjit.native.function import Module, Variable
 from onnxjit.native.target import Target
 from onnxjit.native.values import (
+    F32,
     I16,
     I32,
     I64,
@@ -58,6 +59,15 @@ class Tile:
     def step_bytes(self) -> int:
         """How much of a panel each step reads."""
         return self.width * self.group * self.right.itemsize
+
+    @property
+    def pairs_vectors(self) -> bool:
+        """Whether each two vectors of bfloat16 columns are interleaved, to share 32-bit lanes.
+
+        Widening then takes one instruction for each. At 512 bits, Intel runs it on a multiplier's
+        port.
+        """
+        return (self.right, self.group, self.lanes, self.vectors % 2) == (BFLOAT16, 1, 16, 0)
 
     @property
     def prefetches(self) -> int:
@@ -255,6 +265,9 @@ def _load_left(tile: Tile, pointer: Value, offset: int) -> Value:
 
 def _load_right(target: Target, tile: Tile, pointer: Value, vector: int) -> Value:
     kind, count = memory_kind(tile.right), tile.lanes * tile.group
+    if tile.pairs_vectors:
+        both = pointer.function.load(pointer.moved(vector // 2 * count, I32), I32, count)
+        return (both & 0xFFFF0000 if vector % 2 else both << 16).bits_as(F32)
     value = pointer.function.load(pointer.moved(vector * count, kind), kind, count)
     if tile.group == 1:
         return from_memory(value, tile.right, target)

@@ -184,4 +184,7 @@ def _in_panels(matrices: Array, tile: Tile) -> Array:
     cut = matrices.reshape(
         *leading, run // tile.group, tile.group, columns // tile.width, tile.width
     )
-    return np.moveaxis(cut, (-2, -3), (1, -1)).astype(tile.right, copy=False)
+    panels = np.moveaxis(cut, (-2, -3), (1, -1))
+    if tile.pairs_vectors:
+        panels = panels.reshape(*panels.shape[:-2], -1, 2, tile.lanes).swapaxes(-1, -2)
+    return panels.astype(tile.right, copy=False)

@@ -32,7 +32,6 @@ complex tensors. [Custom operators](api.md#custom-operators) fill a gap.
 _ACTIVATIONS = "Refuses activation names that it does not know"
 _BITS = "Refuses `bits` other than 1, 2, 4 and 8"
 _CAST = "A host step to or from strings"
-_KEYS = "A host step with more than 256 strings to look among"
 _PATTERNS = "Refuses RE2 patterns with script names, or with flags after the start"
 _ROTARY = "Refuses `do_rotary` and `past_present_share_buffer`"
 _SEED = "The host step only draws a key; the numbers come from compiled code"
@@ -48,13 +47,13 @@ NOTES = {
         **dict.fromkeys(["Loop", "Scan"], _STATE),
         "DequantizePacked": "Refuses a `format` that it does not know, and lists those it does",
         "Dropout": "In training mode, a host step draws a key",
+        "Equal": "A host step on strings, unless one side is a constant",
         "ImageDecoder": "Needs Pillow, from the `images` extra",
         "RegexFullMatch": _PATTERNS,
-        "TfIdfVectorizer": _KEYS,
         "Unique": "A host step for strings, and for slices along an axis",
         "StringNormalizer": "Refuses Turkish and Azerbaijani locales",
     },
-    "ai.onnx.ml": dict.fromkeys(["CategoryMapper", "LabelEncoder"], _KEYS),
+    "ai.onnx.ml": {},
     "com.microsoft": {
         **dict.fromkeys(["Attention", "QAttention"], _ROTARY),
         **dict.fromkeys(["DynamicQuantizeLSTM", "FusedConv"], _ACTIVATIONS),

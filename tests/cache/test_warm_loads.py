@@ -136,6 +136,20 @@ def test_zip_map_and_seeded_draws_need_no_parsing(parses):
     assert parses.call_count == 1
 
 
+def test_string_constants_and_lookups_serve_another_process(tmp_path):
+    model = parse(
+        """g (string[n] x) => (y) {
+            y = ai.onnx.ml.LabelEncoder<keys_strings=["a", "bé"], values_strings=["A", "BÉ"]>(x)
+        }"""
+    )
+    (tmp_path / "m.onnx").write_bytes(model.SerializeToString())
+    onnxjit.load(tmp_path / "m.onnx")
+    program = """import sys, onnxjit
+assert onnxjit.load(sys.argv[1])(["b\\xe9", "c"]).tolist() == ["B\\xc9", "_Unused"]
+assert "onnx" not in sys.modules"""
+    subprocess.run([sys.executable, "-c", program, tmp_path / "m.onnx"], check=True)
+
+
 def test_dims_come_back_as_themselves():
     n, m = dims.Symbol("n"), dims.Symbol("m", 1, 9)
     index = dims.index("i", dims.grouped(n + m))

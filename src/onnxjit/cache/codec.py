@@ -25,7 +25,7 @@ Closures = Sequence[Callable[..., Any]]
 _CLASSES: dict[str, Any] = {
     kind.__name__: kind
     for kind in (
-        *(p.Check, p.Guard, p.Host, model.Metadata, model.ValueInfo, Target, dict, np.ndarray),
+        *(p.Check, p.Guard, model.Metadata, model.ValueInfo, Target, dict, np.ndarray),
         *(x for module in (errors, hosts, image, interface) for x in vars(module).values()),
     )
     if isinstance(kind, type)

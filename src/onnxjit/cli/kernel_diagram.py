@@ -11,6 +11,7 @@ from onnxjit.api.variants import Variants
 from onnxjit.cli.diagrams import Diagram, Role
 from onnxjit.errors import InputError
 from onnxjit.ir import dims
+from onnxjit.ir.primitives import Find
 from onnxjit.kernels import program as k
 from onnxjit.loader.interface import Forms, NeedsFeeds, Variant
 from onnxjit.loader.model import Model
@@ -75,6 +76,8 @@ def _title(step: k.Launch | k.CallHost) -> str:
     work = step.kernel if isinstance(step, k.Launch) else step
     if isinstance(work, k.Store):
         return "reduction" if work.fold else "pointwise"
+    if isinstance(work, k.CallHost) and isinstance(work.node.primitive, Find):
+        return "string lookup"
     return _TITLES.get(type(work), type(work).__name__.lower())
 
 
@@ -110,10 +113,11 @@ class _Sketch:
                 self._add_bodies(step, box, repeat("body"), group)
 
     def _add_work(self, step: k.Launch | k.CallHost, group: int | None) -> None:
-        role: Role = "host"
+        role: Role
         if isinstance(step, k.Launch):
             role, origins = "product" if k.products(step.kernel) else "step", step.origins
         else:
+            role = "step" if isinstance(step.node.primitive, Find) else "host"
             origins = (step.node.origin,)
         in_order = sorted(origins, key=lambda origin: self._order.get(origin, -1))
         lines = [self._labels.get(origin, origin) for origin in in_order]

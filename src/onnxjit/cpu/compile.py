@@ -12,7 +12,7 @@ from onnxjit.cpu.schedule import Machine
 from onnxjit.cpu.weights import Weights
 from onnxjit.ir import dims
 from onnxjit.ir.dims import Symbol
-from onnxjit.ir.primitives import Guard
+from onnxjit.ir.primitives import Find, Guard
 from onnxjit.kernels import program as k
 from onnxjit.kernels.tables import lookup_tables
 from onnxjit.native.emit import compile_module
@@ -54,7 +54,8 @@ def compile_program(program: k.Program, machine: Machine) -> Image:
         define_service(module)
         driver = Driver(module, frame, Launchers(module, frame, machine), machine.target)
         entry = Entry(module, frame, machine.target, program, early)
-        entry.define(driver.define(checks), driver.define(steps))
+        held = _through_lookups(steps)
+        entry.define(*map(driver.define, (checks, steps[:held], steps[held:])))
 
     image.code, image.imports = compile_module(define, machine.target, machine.threads)
     image.tables = frozenset(map(frame.slot, lookup_tables(program.steps)))
@@ -75,6 +76,20 @@ def _opening(steps: list[k.Step]) -> list[k.Step]:
     while opening and not isinstance(opening[-1], k.Read):
         opening.pop()
     return opening
+
+
+def _through_lookups(steps: list[k.Step]) -> int:
+    """How many steps run before the GIL is released: the lookups of strings, if they come early.
+
+    Each would otherwise wait for it afresh, which takes 5 ms beside a busy thread.
+    """
+    count = 0
+    for position, step in enumerate(steps, 1):
+        if step.bodies() or (isinstance(step, k.Launch) and not isinstance(step.kernel, k.Store)):
+            break
+        if isinstance(step, k.CallHost) and isinstance(step.node.primitive, Find):
+            count = position
+    return count
 
 
 def _hoist_checks(

@@ -2,14 +2,15 @@
 
 from dataclasses import dataclass
 
+from onnxjit.cpu import objects
 from onnxjit.cpu.frame import Frame, ask, byte_count, fail_if, reserve, word
 from onnxjit.cpu.launch import Launchers
 from onnxjit.cpu.polling import poll
 from onnxjit.cpu.site import Site
-from onnxjit.ir import dims
 from onnxjit.ir import primitives as p
-from onnxjit.ir.dims import Symbol
+from onnxjit.ir.dims import Dim, Shape, Symbol
 from onnxjit.ir.dtypes import OBJECT
+from onnxjit.ir.graph import Node
 from onnxjit.kernels import program as k
 from onnxjit.kernels.scalar import Buffer
 from onnxjit.native.function import Module, Variable
@@ -17,7 +18,7 @@ from onnxjit.native.jit import clock
 from onnxjit.native.target import Target
 from onnxjit.native.values import BIT, I64, PTR, U8, Value
 from onnxjit.runtime import image as layout
-from onnxjit.runtime.image import Failure, HostCall, Place, Sweep
+from onnxjit.runtime.image import Failure, HostCall, Operand, Sweep
 
 _TICKS_PER_POLL = 1 << 21
 """How often a loop polls: each millisecond on a 2 GHz clock, and each 90 on one of 24 MHz."""
@@ -86,17 +87,20 @@ class Driver:
             case k.Assign(values):
                 for symbol, value in [(symbol, site.dim(dim)) for symbol, dim in values.items()]:
                     reader.assign(symbol, value)
-            case k.CallHost(node, inputs, outputs):
-                self._know(node.symbols())
-                places = (
-                    tuple(
-                        Place(self.layout.slot(b), x.dtype, x.shape)
-                        for b, x in zip(buffers, tensors)
-                    )
-                    for buffers, tensors in ((inputs, node.inputs), (outputs, node.outputs))
+            case k.CallHost(Node(primitive=p.Find() as find), [strings], [found]):
+                size = byte_count(f, list(map(site.dim, found.shape)), found.dtype.itemsize)
+                reserve(frame, self.layout.slot(found), size, self.layout.origin(found))
+                numbers = f.load(word(frame, self.layout.object(find.numbers())), PTR)
+                items, places = reader.pointer(strings), reader.pointer(found)
+                objects.find(numbers, items, places, site.dim(found.size))
+            case k.CallHost(Node(primitive=p.Host(function, symbols)) as node):
+                for symbol in symbols:
+                    reader.assign(symbol, f.constant(-1))
+                inputs, outputs = (
+                    tuple(self._operand(site, frame, b, x.shape) for b, x in zip(*pair))
+                    for pair in ((step.inputs, node.inputs), (step.outputs, node.outputs))
                 )
-                assert isinstance(node.primitive, p.Host)
-                ask(frame, self.layout.request(HostCall(node.primitive, node.origin, *places)))
+                ask(frame, self.layout.request(HostCall(function, node.origin, inputs, outputs)))
             case k.Move(source, target):
                 a, b = (word(frame, self.layout.slot(buffer)) for buffer in (source, target))
                 old = f.load(b, I64, 2)
@@ -115,7 +119,7 @@ class Driver:
                     leave.when(stopped | (site.dim(trip) >= site.dim(limit)))
                     self._steps(reader, body)
                     reader.assign(trip, site.dim(trip) + 1)
-                    self._sweep(frame, step)
+                    self._sweep(site, frame, step)
                     with f.when(clock(f, self.target) - polled.get() > _TICKS_PER_POLL):
                         fail_if(~poll(frame))
                         polled.set(clock(f, self.target))
@@ -125,21 +129,31 @@ class Driver:
         for symbol in sorted(symbols, key=str):
             self.layout.symbol(symbol)
 
-    def _sweep(self, frame: Value, loop: k.Repeat) -> None:
+    def _operand(self, site: Site, frame: Value, buffer: Buffer, shape: Shape) -> Operand:
+        """Works the sizes out here, where that is far quicker than in Python."""
+
+        def extent(size: Dim) -> int:
+            if isinstance(size, Symbol):
+                return self.layout.symbol(size)
+            site.f.store(site.dim(size), word(frame, place := self.layout.take(1)))
+            return place
+
+        return Operand(self.layout.slot(buffer), buffer.dtype, tuple(map(extent, shape)))
+
+    def _sweep(self, site: Site, frame: Value, loop: k.Repeat) -> None:
         """Lets Python drop the strings and sequences that the trips so far have left behind."""
         hosts = (step for step in k.every_step(loop.body) if isinstance(step, k.CallHost))
         if not any(x.dtype == OBJECT for step in hosts for x in step.outputs):
             return
         stacks = tuple(
-            Place(self.layout.slot(x), OBJECT, (loop.trip, *x.shape[1:]))
+            self._operand(site, frame, x, (loop.trip, *x.shape[1:]))
             for x in loop.stacks
             if x.dtype == OBJECT
         )
         states = tuple(
-            Place(self.layout.slot(x), OBJECT, x.shape) for x in loop.states if x.dtype == OBJECT
+            self._operand(site, frame, x, x.shape) for x in loop.states if x.dtype == OBJECT
         )
-        self._know(dims.symbols_in(size for place in stacks + states for size in place.shape))
-        ask(frame, self.layout.request(Sweep(loop.trip, stacks, states)))
+        ask(frame, self.layout.request(Sweep(self.layout.symbol(loop.trip), stacks, states)))
 
     def _append(self, site: Site, reader: FrameReader, step: k.Append) -> None:
         f, frame, position = site.f, reader.frame, site.dim(step.position)

@@ -23,7 +23,7 @@ BFLOAT16: DType
 FLOAT32: DType = np.dtype(np.float32)
 FLOAT64: DType = np.dtype(np.float64)
 OBJECT: DType = np.dtype(object)
-"""Strings, and other Python values. Generated code sees each as an interned 64-bit handle."""
+"""Strings, and other Python values. Generated code sees each as its address."""
 
 
 def dtype_named(name: str) -> DType:

@@ -2,13 +2,16 @@
 
 from collections.abc import Sequence
 
+import numpy as np
+
 from onnxjit.errors import ModelError
 from onnxjit.ir import dims, scalars
 from onnxjit.ir import primitives as p
+from onnxjit.ir.control import host
 from onnxjit.ir.dims import Expr, Shape
-from onnxjit.ir.dtypes import BOOL, FLOAT32, INT64, OBJECT, DType, is_float, is_narrow
+from onnxjit.ir.dtypes import BOOL, FLOAT32, INT64, OBJECT, Array, DType, is_float, is_narrow
 from onnxjit.ir.graph import Operand, Tensor
-from onnxjit.ir.trace import constant, emit, from_dims, warn
+from onnxjit.ir.trace import constant, emit, from_dims, known, warn
 from onnxjit.ir.views import broadcast_shapes, expand, reshape
 
 
@@ -51,10 +54,8 @@ def _unify(operands: Sequence[Operand]) -> list[Tensor]:
 
 
 def _accepts(function: str, dtype: DType) -> bool:
-    if is_narrow(dtype):
+    if is_narrow(dtype) or dtype == OBJECT:
         return False
-    if dtype == OBJECT:
-        return function == "equal"
     if function in scalars.FLOAT_FUNCTIONS:
         return is_float(dtype)
     if dtype == BOOL:
@@ -66,10 +67,24 @@ def apply(function: str, *operands: Operand) -> Tensor:
     """One of `scalars.FUNCTIONS`. Numbers and dims take the type of the tensors beside them."""
     tensors, shape = align(_unify(operands))
     dtype = tensors[0].dtype
+    if function == "equal" and dtype == OBJECT:
+        return _same_strings(tensors, shape)
     if not _accepts(function, dtype):
         problem = f"{function!r} is not defined on {dtype.name}."
         raise ModelError(problem, "Cast the operands to a type that the operator allows.")
     return emit(p.Map(function), tensors, BOOL if function in scalars.COMPARISONS else dtype, shape)
+
+
+def find(strings: Tensor, keys: Array) -> Tensor:
+    """The position of each string among `keys`, or -1. Of keys that repeat, the last counts."""
+    return emit(p.Find(tuple(keys.ravel().tolist())), [strings], INT64, strings.shape)
+
+
+def _same_strings(sides: Sequence[Tensor], shape: Shape) -> Tensor:
+    for side in sides:
+        if (keys := known(side)) is not None:
+            return equal(*(find(x, keys) for x in sides))
+    return host(np.equal, sides, (BOOL, shape))[0]
 
 
 def where(condition: Tensor, if_true: Operand, if_false: Operand) -> Tensor:

@@ -5,9 +5,9 @@ It folds constants, runs `optimize="none"`, and is the oracle that generated cod
 
 import math
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
+from itertools import repeat
 from typing import Any
 
 import numpy as np
@@ -38,17 +38,25 @@ def run(graph: Graph, arguments: Sequence[Array]) -> list[Array]:
     return evaluator.graph(graph, arguments)
 
 
-@contextmanager
-def within_memory(origin: str) -> Iterator[None]:
-    """Reports a lack of memory as an error of the node `origin`."""
-    try:
-        yield
-    except MemoryError as error:
-        problem = f"it needs more memory than there is ({error})."
-        raise RunError(problem, "feed a smaller batch or a shorter input.", origin) from error
-    except OnnxJitError as error:
-        error.node = error.node or origin
-        raise
+class within_memory:
+    """Reports a lack of memory as an error of the node `origin`.
+
+    `contextmanager` would double the cost of a host step.
+    """
+
+    def __init__(self, origin: str) -> None:
+        self._origin = origin
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, _: object, error: BaseException | None, __: object) -> None:
+        if isinstance(error, MemoryError):
+            problem = f"it needs more memory than there is ({error})."
+            fix = "feed a smaller batch or a shorter input."
+            raise RunError(problem, fix, self._origin) from error
+        if isinstance(error, OnnxJitError):
+            error.node = error.node or self._origin
 
 
 class Evaluator:
@@ -88,10 +96,13 @@ class Evaluator:
                 for symbol, value in zip(symbols, inputs[0].ravel().tolist(), strict=True):
                     self.sizes[symbol] = min(max(value, symbol.low), symbol.high)
                 return []
-            case p.Host():
-                return call_host(
-                    primitive, inputs, [y.type for y in node.outputs], self.sizes, node.origin
-                )
+            case p.Host(function, symbols):
+                known = {**self.sizes, **dict.fromkeys(symbols, -1)}
+                types = [(y.dtype, concrete(y.shape, known)) for y in node.outputs]
+                results = call_host(function, inputs, types)
+                for output, result in zip(node.outputs, results):
+                    self.bind(symbols, output.shape, result.shape)
+                return results
             case p.Extend(axis):
                 room, new = (np.moveaxis(x, axis, 0) for x in inputs)
                 stop = dims.evaluate(node.outputs[0].shape[axis], self.sizes)
@@ -137,20 +148,28 @@ def concrete(shape: Shape, sizes: Mapping[Symbol, int]) -> tuple[int, ...]:
 
 
 def call_host(
-    host: p.Host, inputs: list[Array], types: list[TensorType], sizes: Bindings, origin: str
+    function: Callable[..., Any],
+    inputs: list[Array],
+    types: Sequence[tuple[DType, tuple[int, ...]]],
 ) -> list[Array]:
-    """Calls a host function, holds it to its declared types, and adds its symbols to `sizes`."""
-    with within_memory(origin):
-        returned = host.function(*inputs)
+    """Calls a host function, and holds it to its declared types. A size of -1 may be any."""
+    returned = function(*inputs)
     results = list(map(np.asarray, returned if isinstance(returned, tuple) else (returned,)))
     if len(results) == len(types):
-        for result, (_, shape) in zip(results, types):
-            sizes.update((s, n) for s, n in zip(shape, result.shape) if s in host.symbols)
-    declared = [tuple(dims.substitute(size, sizes) for size in shape) for _, shape in types]
-    if (shapes := [result.shape for result in results]) != declared:
-        problem = f"its function returned shapes {shapes}, but declared {declared}."
-        raise RunError(problem, "make the function and its declared result types agree.", origin)
-    return [result.astype(dtype, copy=False) for result, (dtype, _) in zip(results, types)]
+        for position, (dtype, shape) in enumerate(types):
+            if (result := results[position]).shape != shape and not _fits(result.shape, shape):
+                break
+            results[position] = result.astype(dtype, copy=False)
+        else:
+            return results
+    shapes = [result.shape for result in results]
+    declared = [tuple(None if size < 0 else size for size in shape) for _, shape in types]
+    problem = f"its function returned shapes {shapes}, but declared {declared}."
+    raise RunError(problem, "make the function and its declared result types agree.")
+
+
+def _fits(actual: tuple[int, ...], declared: tuple[int, ...]) -> bool:
+    return len(actual) == len(declared) and all(n in (m, -1) for m, n in zip(actual, declared))
 
 
 def compute(
@@ -207,6 +226,9 @@ def compute(
                 return np.argsort(keys, stable=True)[..., : shape[-1]]
             order = keys.shape[-1] - 1 - np.argsort(keys[..., ::-1], stable=True)
             return np.asarray(order[..., ::-1][..., : shape[-1]])
+        case p.Find() as find:
+            found = map(find.numbers().get, inputs[0].ravel().tolist(), repeat(-1))
+            return np.fromiter(found, dtype).reshape(shape)
         case p.Descend():
             return _descend(*inputs)
     raise AssertionError(primitive)

@@ -7,7 +7,7 @@ and each size is either the result's or literally 1.
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Literal
 
 from onnxjit.errors import OnnxJitError, RunError
@@ -165,6 +165,19 @@ class Sort(Primitive):
     """
 
     descending: bool
+
+
+@dataclass(frozen=True)
+class Find(Primitive):
+    """The int64 position of each string among `keys`, or -1. Of keys that repeat, the last counts.
+
+    It is the one primitive that reads strings. All others only move them.
+    """
+
+    keys: tuple[str, ...] = field(repr=False)
+
+    def numbers(self) -> dict[str, int]:
+        return {key: number for number, key in enumerate(self.keys)}
 
 
 @dataclass(frozen=True)

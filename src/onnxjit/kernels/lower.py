@@ -139,6 +139,8 @@ class _Lowering:
                 values.launch(
                     k.Sort(values.dense(first), result.buffer, *sizes, descending), node.origin
                 )
+            case p.Find():
+                self.add(k.CallHost(node, [values.dense(first)], [result.buffer]))
             case p.Descend():
                 features = values.dense(first)
                 if features.shape != first.shape:

@@ -287,7 +287,7 @@ class Assign(Step):
 
 @dataclass(eq=False)
 class CallHost(Step):
-    """A Host node, on dense buffers."""
+    """A node that needs Python, which is a Host or a Find, on dense buffers."""
 
     node: Node
     inputs: list[Buffer]

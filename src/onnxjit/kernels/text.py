@@ -130,7 +130,9 @@ class Printer:
                     kind = step.node.primitive
                     self._say(f"{type(kind).__name__.lower()} {kind.expressions()[0]}")
                 case k.CallHost():
-                    self._say(f"{self._declare(step.outputs)} = host({self._declare(step.inputs)})")
+                    verb = type(step.node.primitive).__name__.lower()
+                    outputs, inputs = map(self._declare, (step.outputs, step.inputs))
+                    self._say(f"{outputs} = {verb}({inputs})")
                 case k.Branch():
                     for heading, body in zip((f"if {step.condition}", "else"), step.bodies()):
                         for _ in self._block(heading):

@@ -8,22 +8,21 @@ import numpy as np
 
 from onnxjit.errors import OnnxJitError
 from onnxjit.ir.dims import Symbol
-from onnxjit.ir.dtypes import OBJECT, Array
+from onnxjit.ir.dtypes import INT64, OBJECT, Array
 from onnxjit.ir.evaluate import concrete
 from onnxjit.ir.primitives import GuardFailed
 from onnxjit.native.jit import Library, python_symbols
 from onnxjit.native.target import host_target
 from onnxjit.runtime import image as layout
 from onnxjit.runtime.budget import Budget
-from onnxjit.runtime.handles import Handles, are_strings
 from onnxjit.runtime.image import Image
 from onnxjit.runtime.memory import pack_together
 from onnxjit.runtime.service import Service
 from onnxjit.runtime.stop import Stop
 from onnxjit.runtime.workers import SHARE, Pool, shared_pool
 
-NEW_ARRAY, SET_BASE = "numpy_new_array", "numpy_set_base"
-"""What generated code calls NumPy's PyArray_NewFromDescr and PyArray_SetBaseObject."""
+NEW_ARRAY, COPY_ARRAY, SET_BASE = "numpy_new_array", "numpy_copy_array", "numpy_set_base"
+"""What generated code calls PyArray_NewFromDescr, PyArray_NewCopy and PyArray_SetBaseObject."""
 
 Targets = list[Array | None]
 
@@ -53,7 +52,8 @@ _open_capsule = ctypes.PYFUNCTYPE(
 def _imports(image: Image, pool: Pool | None) -> dict[str, int]:
     # The positions in NumPy's table of functions are part of its stable binary interface.
     numpy_api = _open_capsule(np._core._multiarray_umath._ARRAY_API, None)  # type: ignore[attr-defined]
-    found = python_symbols(image.imports) | {NEW_ARRAY: numpy_api[94], SET_BASE: numpy_api[282]}
+    of_numpy = {NEW_ARRAY: numpy_api[94], COPY_ARRAY: numpy_api[85], SET_BASE: numpy_api[282]}
+    found = python_symbols(image.imports) | of_numpy
     return found | {SHARE: pool.library[SHARE]} if pool else found
 
 
@@ -61,14 +61,14 @@ def _complete(image: Image) -> None:
     """Packs the constants of an image that comes straight from the backend."""
     from onnxjit.runtime.pool import compile_pool
 
-    handles = Handles()
     groups: dict[str, dict[int, Array]] = {layout.WEIGHTS: {}}
     for word, array in image.constants.items():
-        kind = layout.TABLES if word in image.tables else layout.WEIGHTS
-        groups.setdefault(kind, {})[word] = handles.encode(array)
+        if array.dtype != OBJECT:
+            kind = layout.TABLES if word in image.tables else layout.WEIGHTS
+            groups.setdefault(kind, {})[word] = array
     for kind, arrays in groups.items():
         image.blocks[kind], image.offsets[kind] = pack_together(arrays, image.threads)
-    image.constants, image.handles = {}, handles.values
+    image.constants = {word: x for word, x in image.constants.items() if x.dtype == OBJECT}
     image.pool = compile_pool(host_target()) if SHARE in image.imports else None
 
 
@@ -89,17 +89,14 @@ class Executable:
         self._library = Library(image.code, _imports(image, pool), ["entry"])
         self._definition = _MethodDef(b"run", self._library["entry"], _METH_O, None)
         self._blank = np.zeros(image.words, np.int64)
-        for kind, offsets in image.offsets.items():
-            start = image.blocks[kind].ctypes.data
-            self._blank[list(offsets)] = np.add(list(offsets.values()), start)
+        # The addresses of strings differ from process to process.
+        addresses = {word: np.frombuffer(x.tobytes(), INT64) for word, x in image.constants.items()}
+        self._strings = pack_together(addresses, 1)
+        packed = [(block, image.offsets[kind]) for kind, block in image.blocks.items()]
+        for block, offsets in (*packed, self._strings):
+            self._blank[list(offsets)] = np.add(list(offsets.values()), block.ctypes.data)
         self._blank[list(image.objects)] = list(map(id, image.objects.values()))
         self._blank[layout.POOL] = pool.address if pool else 0
-        hosts = (x for x in image.requests if isinstance(x, layout.HostCall))
-        places = (*image.inputs.values(), *image.outputs, *(y for x in hosts for y in x.outputs))
-        self._object_inputs = {n: x for n, x in image.inputs.items() if x.dtype == OBJECT}
-        self._has_objects = any(place.dtype == OBJECT for place in places)
-        if self._has_objects:
-            self.run = self._run_with_objects  # type: ignore[method-assign]
         self.charge_to(Budget())
 
     def charge_to(self, budget: Budget) -> None:
@@ -109,7 +106,7 @@ class Executable:
 
     def _new_frame(self) -> _Frame:
         words = self._blank.copy()
-        service = Service(self.image, words, Handles(self.image.handles), self._budget)
+        service = Service(self.image, words, self._budget)
         return _Frame(_new_builtin(self._definition, words, None), service)
 
     def run(self, feeds: Mapping[str, Array]) -> list[Array] | None:
@@ -127,9 +124,6 @@ class Executable:
         self._idle.append(frame)
         return results
 
-    def _run_with_objects(self, feeds: Mapping[str, Array]) -> list[Array] | None:
-        return self.run_until(None, feeds)
-
     def run_until(
         self, stop: Stop | None, feeds: Mapping[str, Array], targets: Targets | None = None
     ) -> list[Array] | None:
@@ -140,12 +134,9 @@ class Executable:
         service = (frame := self._borrow()).service
         try:
             service.stop, service.frame[layout.STOP] = stop, stop.address if stop else 0
-            if self._has_objects:
-                results = self._through_handles(frame, feeds)
-            else:
-                if targets:
-                    service.frame[layout.TARGETS] = id(targets)
-                results = frame.entry(feeds)
+            if targets:
+                service.frame[layout.TARGETS] = id(targets)
+            results = frame.entry(feeds)
         except _ORDERLY:
             self._give_back(frame)
             raise
@@ -156,7 +147,7 @@ class Executable:
         """The clock ticks and the calls of each of `launches`, and the sizes at the run's end."""
         ticks, frame = np.zeros((len(self.launches), 2), np.int64), self._borrow()
         frame.service.frame[layout.CLOCKS] = ticks.ctypes.data
-        self._through_handles(frame, feeds)
+        frame.entry(feeds)
         frame.service.frame[layout.CLOCKS], sizes = 0, frame.service.sizes()
         self._give_back(frame)
         return ticks, sizes
@@ -173,35 +164,6 @@ class Executable:
         except IndexError:
             return self._new_frame()
 
-    def _through_handles(self, frame: _Frame, feeds: Mapping[str, Array]) -> list[Array] | None:
-        handles = frame.service.handles
-        try:
-            encoded = self._encoded(handles, feeds) if self._object_inputs else feeds
-            results = None if encoded is None else frame.entry(encoded)
-            return results and [
-                handles.decode(result) if place.dtype == OBJECT else result
-                for place, result in zip(self.image.outputs, results)
-            ]
-        finally:
-            handles.truncate(len(self.image.handles))
-
-    def _encoded(self, handles: Handles, feeds: Mapping[str, Array]) -> dict[str, Array] | None:
-        """None unless each string input is an array of `str`. Boxes have been prepared."""
-        if not isinstance(feeds, dict):
-            return None
-        encoded = dict(feeds)
-        for name, place in self._object_inputs.items():
-            array = feeds.get(name)
-            if type(array) is not np.ndarray or array.dtype != OBJECT:
-                return None
-            if not place.shape:
-                encoded[name] = handles.encode(array)
-            elif are_strings(items := array.ravel().tolist()):
-                encoded[name] = handles.encode_strings(items).reshape(array.shape)
-            else:
-                return None
-        return encoded
-
     @property
     def launches(self) -> list[layout.LaunchInfo]:
         return self.image.launches
@@ -209,7 +171,7 @@ class Executable:
     @property
     def checks_feeds(self) -> bool:
         """Whether `run` may be given anything at all."""
-        return all(place.shape for place in self._object_inputs.values())
+        return all(x.shape or x.dtype != OBJECT for x in self.image.inputs.values())
 
     def last_shapes(self) -> dict[str, tuple[int, ...]]:
         """The shapes of the inputs in the run that finished last."""

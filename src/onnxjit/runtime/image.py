@@ -4,18 +4,20 @@ Generated code keeps all its state in a frame, an array of 64-bit words. It hold
 own, so one image serves any number of frames, one for each run in progress.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
+from typing import Any
 
 from onnxjit.ir.dims import Dim, Shape, Symbol
 from onnxjit.ir.dtypes import Array, DType
-from onnxjit.ir.primitives import Check, Guard, Host
+from onnxjit.ir.primitives import Check, Guard
 
-SERVICE, POOL, CLOCKS, NOT_FINITE, STOP, POLLED, ABANDONED, TARGETS, SCRATCH = range(9)
+SERVICE, POOL, CLOCKS, NOT_FINITE, STOP, POLLED, ABANDONED, TARGETS, KEPT, SCRATCH = range(10)
 """Words of every frame. SCRATCH is a slot: two words, for an address and a size in bytes.
 While profiling, CLOCKS points to counts of clock ticks and of calls for each of `Image.launches`.
 In a run that can be stopped, STOP points to a word that is not 0 once it should.
 TARGETS may point to a list with an entry for each output: the caller's array for it, or None.
-POLLED and ABANDONED belong to `cpu.polling`."""
+POLLED and ABANDONED belong to `cpu.polling`, and KEPT to `cpu.objects`."""
 FIRST_FREE_WORD = SCRATCH + 2
 
 GROW, GROW_KEEPING, RENEW, POLL, FIRST_REQUEST = range(5)
@@ -41,20 +43,31 @@ class Place:
 
 
 @dataclass(frozen=True)
+class Operand:
+    """A `Place` for Python to use in the middle of a run. Its sizes are in the words `extents`."""
+
+    slot: int
+    dtype: DType
+    extents: tuple[int, ...]
+
+
+@dataclass(frozen=True)
 class HostCall:
-    host: Host
+    """A size that only the function can tell is -1 until it has."""
+
+    function: Callable[..., Any]
     origin: str
-    inputs: tuple[Place, ...]
-    outputs: tuple[Place, ...]
+    inputs: tuple[Operand, ...]
+    outputs: tuple[Operand, ...]
 
 
 @dataclass(frozen=True)
 class Sweep:
-    """Ends a trip of a loop. Of the handles that the loop made, only those here are alive."""
+    """Ends a trip of a loop. Of the objects that the loop made, only those here are alive."""
 
-    trip: Symbol
-    stacks: tuple[Place, ...]
-    states: tuple[Place, ...]
+    trip: int
+    stacks: tuple[Operand, ...]
+    states: tuple[Operand, ...]
 
 
 @dataclass(frozen=True)
@@ -101,10 +114,8 @@ class Image:
     tables: frozenset[int] = frozenset()
     """The words of those constants of which a run reads only a few rows."""
     blocks: dict[str, Array] = field(default_factory=dict)
-    """These take the place of `constants`: one block of WEIGHTS, and one of any TABLES."""
+    """These replace the numeric `constants`: one block of WEIGHTS, and one of any TABLES."""
     offsets: dict[str, dict[int, int]] = field(default_factory=dict)
     """Where in each block each word's constant is."""
-    handles: list[object] = field(default_factory=list)
-    """The Python values that the constants' handles stand for."""
     pool: tuple[bytes, tuple[str, ...]] | None = None
     """The workers' object code and its imports, if any kernel is shared among them."""

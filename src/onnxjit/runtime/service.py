@@ -1,47 +1,38 @@
 """What generated code asks of Python in the middle of a run: memory, host steps and errors."""
 
 import ctypes
-import math
-from typing import NamedTuple
+import sys
 
 import numpy as np
 
 from onnxjit.errors import RunError
 from onnxjit.ir.dims import Symbol
-from onnxjit.ir.dtypes import INT64, OBJECT, Array, DType
-from onnxjit.ir.evaluate import call_host, concrete, within_memory
+from onnxjit.ir.dtypes import Array
+from onnxjit.ir.evaluate import call_host, within_memory
 from onnxjit.runtime import image as layout
 from onnxjit.runtime.budget import Budget, require_memory
-from onnxjit.runtime.handles import Handles
-from onnxjit.runtime.image import HostCall, Image, Place, Sweep
+from onnxjit.runtime.image import HostCall, Image, Operand, Sweep
 from onnxjit.runtime.memory import ALIGNMENT, allocate
 from onnxjit.runtime.stop import Stop
 
-
-class _Swept(NamedTuple):
-    """A loop's last sweep. The first `settled` handles stay, and the next is `due` at so many."""
-
-    trips: int
-    settled: int
-    due: int
-
-
-def stored_as(dtype: DType) -> DType:
-    return INT64 if dtype == OBJECT else dtype
+_WRITABLE = memoryview((ctypes.c_char * sys.maxsize).from_address(0)).cast("B")
+_READABLE = _WRITABLE.toreadonly()
+"""Every address. Slicing this is several times as fast as asking ctypes for each buffer."""
 
 
 class Service:
     """Owns one frame, and the arena: the blocks that its slots point to."""
 
-    def __init__(self, image: Image, frame: Array, handles: Handles, budget: Budget) -> None:
-        self.image, self.frame, self.handles = image, frame, handles
-        self.budget = budget
+    def __init__(self, image: Image, frame: Array, budget: Budget) -> None:
+        self.image, self.frame, self.budget = image, frame, budget
+        self._words = frame.data
+        self.kept: list[object] = []
         self.stop: Stop | None = None
-        frame[layout.SERVICE] = id(self)
+        frame[layout.SERVICE], frame[layout.KEPT] = id(self), id(self.kept)
         self._blank = frame.copy()
         self.blocks: dict[int, Array] = {}
         self.leases: dict[int, memoryview] = {}
-        self._swept: dict[Symbol, _Swept] = {}
+        self._settled: dict[int, int] = {}
 
     def __call__(self, request: int, slot: int, size: int, origin: int) -> None:
         if request < layout.POLL:
@@ -102,43 +93,38 @@ class Service:
         self.leases[lease] = holder = block.data
         self.frame[lease : lease + layout.LEASE_WORDS] = id(holder), block.ctypes.data, block.size
 
-    def _view(self, place: Place, shape: tuple[int, ...]) -> Array:
-        dtype = stored_as(place.dtype)
-        size = math.prod(shape) * dtype.itemsize
-        memory = (ctypes.c_char * size).from_address(int(self.frame[place.slot]))
-        return np.ndarray(shape, dtype, memoryview(memory)) if size else np.empty(shape, dtype)
+    def _read(self, operand: Operand) -> Array:
+        words = self._words
+        shape = [words[extent] for extent in operand.extents]
+        return np.ndarray(shape, operand.dtype, _READABLE[words[operand.slot] :])
 
     def _sweep(self, sweep: Sweep) -> None:
-        handles, trips = self.handles, int(self.frame[self.image.symbols[sweep.trip]])
-        if trips == 1:
-            self._swept[sweep.trip] = _Swept(trips, len(handles), len(handles))
-        last = self._swept[sweep.trip]
-        if len(handles) <= last.due:
+        """What `kept` has gained since the first trip gives way to the new rows and the states."""
+        if self._words[sweep.trip] == 1:
+            self._settled[sweep.trip] = len(self.kept)
             return
-        sizes = self.sizes()
-        stacks, states = (
-            [self._view(place, concrete(place.shape, sizes)) for place in places]
-            for places in (sweep.stacks, sweep.states)
-        )
-        settled = handles.compact(last.settled, [x[last.trips :] for x in stacks], states)
-        # Waiting for new handles in proportion keeps sweeping a small part of the loop's time.
-        wait = 4 * (1 + sum(state.size for state in states))
-        self._swept[sweep.trip] = _Swept(trips, settled, len(handles) + wait)
+        rows = [item for x in sweep.stacks for item in self._read(x)[-1:].flat]
+        self.kept[self._settled[sweep.trip] :] = rows + [self._read(x).copy() for x in sweep.states]
+        self._settled[sweep.trip] += len(rows)
 
     def _call_host(self, call: HostCall) -> None:
-        host, sizes = call.host, self.sizes()
-        inputs = []
-        for place in call.inputs:
-            array = self._view(place, concrete(place.shape, sizes))
-            array.flags.writeable = False
-            inputs.append(self.handles.decode(array) if place.dtype == OBJECT else array)
-        types = [(place.dtype, place.shape) for place in call.outputs]
-        for symbol in host.symbols:
-            del sizes[symbol]
-        results = call_host(host, inputs, types, sizes, call.origin)
-        for symbol in host.symbols:
-            self.frame[self.image.symbols[symbol]] = sizes[symbol]
-        for place, result in zip(call.outputs, map(self.handles.encode, results)):
-            if result.nbytes >= self.frame[place.slot + 1]:
-                self._grow(place.slot, result.nbytes)
-            self._view(place, result.shape)[...] = result
+        words, inputs = self._words, []
+        for operand in call.inputs:
+            array = self._read(operand)
+            # A view owns none of its objects, and a traceback may hold it after they are gone.
+            if operand.dtype.hasobject:
+                (array := array.copy()).setflags(write=False)
+            inputs.append(array)
+        types = [(x.dtype, tuple([words[extent] for extent in x.extents])) for x in call.outputs]
+        for operand, result in zip(call.outputs, call_host(call.function, inputs, types)):
+            slot, size = operand.slot, result.nbytes
+            for extent, actual in zip(operand.extents, result.shape):
+                words[extent] = actual
+            if size >= words[slot + 1]:
+                self._grow(slot, size)
+            target = _WRITABLE[words[slot] : words[slot] + size]
+            if operand.dtype.hasobject:
+                self.kept.append(result := result.copy())
+                target[:] = result.tobytes()
+            else:
+                np.ndarray(result.shape, result.dtype, target)[...] = result

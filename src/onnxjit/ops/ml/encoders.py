@@ -1,23 +1,18 @@
-"""Looking categories up. Only long lists of strings need a dict, and so a host step."""
+"""Looking categories up."""
 
 from collections.abc import Sequence
-from itertools import repeat
 
 import numpy as np
 
 from onnxjit.errors import ModelError
-from onnxjit.ir.control import host
 from onnxjit.ir.dtypes import FLOAT32, INT32, INT64, OBJECT, Array, is_float
-from onnxjit.ir.elementwise import cast, equal, is_nan, where
+from onnxjit.ir.elementwise import cast, equal, find, is_nan, where
 from onnxjit.ir.graph import Tensor
 from onnxjit.ir.indexing import holds, take
 from onnxjit.ir.reductions import reduce
 from onnxjit.ir.trace import constant, require
-from onnxjit.ir.views import positions, unsqueeze
+from onnxjit.ir.views import unsqueeze
 from onnxjit.ops.ml.common import FIX_CONVERT, ml_op, one_given
-
-_MOST_COMPARED = 256
-"""Comparing a string with so many in compiled code is quicker than a dict."""
 
 
 def _check_kinds(x: Tensor, keys: Array) -> None:
@@ -33,19 +28,8 @@ def look_up(x: Tensor, keys: Array, values: Array, default: object) -> Tensor:
         raise ModelError(f"it has {len(keys)} keys, but {len(values)} values.", FIX_CONVERT)
     if keys.dtype != OBJECT:
         return _search(x, keys, values, constant(default, values.dtype))
-    if 0 < len(keys) <= _MOST_COMPARED:
-        matches = equal(unsqueeze(x, -1), constant(keys))
-        last = reduce(
-            "max", where(matches, cast(positions(keys.shape, 0) + 1, INT32), 0), -1, keep=False
-        )
-        return take(constant(np.array([default, *values.tolist()], values.dtype)), last)
-    mapping = dict(zip(keys.tolist(), values.tolist()))
-
-    def in_dict(words: Array) -> Array:
-        found = map(mapping.get, words.ravel().tolist(), repeat(default))
-        return np.fromiter(found, values.dtype, words.size).reshape(words.shape)
-
-    return host(in_dict, [x], (values.dtype, x.shape))[0]
+    choices = np.concatenate([np.array([default], values.dtype), values])
+    return take(constant(choices), find(x, keys) + 1)
 
 
 def _search(x: Tensor, keys: Array, values: Array, default: Tensor) -> Tensor:

@@ -1,17 +1,19 @@
 """Joining, splitting, matching and cleaning strings."""
 
 from collections.abc import Callable, Iterable, Sequence
-from itertools import repeat
 
 import numpy as np
 
 from onnxjit.errors import ModelError, UnsupportedError
 from onnxjit.ir import dims
 from onnxjit.ir.control import host
-from onnxjit.ir.dtypes import BOOL, INT64, OBJECT, Array, DType
-from onnxjit.ir.elementwise import align
+from onnxjit.ir.dtypes import BOOL, INT64, OBJECT, Array
+from onnxjit.ir.elementwise import align, where
 from onnxjit.ir.graph import Tensor
-from onnxjit.ir.trace import require
+from onnxjit.ir.indexing import take, to_dim
+from onnxjit.ir.reductions import reduce, scan
+from onnxjit.ir.trace import constant, require
+from onnxjit.ir.views import positions, reshape, unsqueeze
 from onnxjit.ops.registry import op
 from onnxjit.ops.text.patterns import compile_re2
 
@@ -22,27 +24,31 @@ def need_strings(*inputs: Tensor) -> None:
             raise ModelError(f"its input is {x.dtype.name}, not strings.", "Cast it to strings.")
 
 
-def padded(items: Sequence[str], counts: Array, filler: str) -> Array:
-    """`counts` items at a time, each along a new last axis that is as long as the longest."""
-    is_item = np.arange(max(counts.ravel().tolist(), default=0)) < counts[..., None]
-    result = np.empty(is_item.shape, OBJECT)
-    result.fill(filler)
-    result[is_item] = np.fromiter(items, OBJECT, len(items))
-    return result
+Pieces = tuple[list[str], Iterable[int]]
+"""The pieces of all the texts in one list, and how many each text has."""
 
 
-def flattened(rows: Iterable[Sequence[str]], shape: tuple[int, ...]) -> tuple[list[str], Array]:
-    """The items and the counts for `padded`, from a row for each element of `shape`."""
-    items: list[str] = []
+def cut_up(x: Tensor, cut: Callable[[list[str]], Pieces], filler: str) -> tuple[Tensor, Tensor]:
+    """Each string's pieces, along a new last axis that is as long as the most, and their counts."""
+
+    def as_arrays(texts: Array) -> tuple[Array, Array]:
+        pieces, counts = cut(texts.tolist())
+        return np.fromiter(pieces, OBJECT, len(pieces)), np.fromiter(counts, INT64, len(texts))
+
+    pieces, counts = host(as_arrays, [reshape(x, [x.size])], (OBJECT, [None]), (INT64, [x.size]))
+    width = to_dim(reduce("max", counts), low=0)
+    starts, at = unsqueeze(scan("add", counts, 0) - counts, 1), positions([x.size, width], 1)
+    rows = where(at < unsqueeze(counts, 1), take(pieces, starts + at), constant(filler, OBJECT))
+    return reshape(rows, [*x.shape, width]), reshape(counts, x.shape)
+
+
+def flattened(rows: Iterable[Sequence[str]]) -> Pieces:
+    pieces: list[str] = []
     counts = []
     for row in rows:
-        items += row
+        pieces += row
         counts.append(len(row))
-    return items, np.array(counts, INT64).reshape(shape)
-
-
-def _shaped_like(texts: Array, values: Iterable[object], dtype: DType) -> Array:
-    return np.fromiter(values, dtype, texts.size).reshape(texts.shape)
+    return pieces, counts
 
 
 def _joined(left: Array, right: Array) -> Array:
@@ -63,7 +69,7 @@ def regex_full_match(x: Tensor, *, pattern: str) -> Tensor:
     match = compile_re2(pattern).fullmatch
 
     def matches(texts: Array) -> Array:
-        return _shaped_like(texts, map(match, texts.ravel().tolist()), BOOL)
+        return np.fromiter(map(match, texts.ravel().tolist()), BOOL).reshape(texts.shape)
 
     return host(matches, [x], (BOOL, x.shape))[0]
 
@@ -76,18 +82,14 @@ def string_split(x: Tensor, *, delimiter: str = "", maxsplit: int = -1) -> tuple
         text = text if delimiter else text.strip()
         return text.split(delimiter or None, maxsplit) if text else []
 
-    def split(array: Array) -> tuple[Array, Array]:
-        texts = array.ravel().tolist()
+    def split(texts: list[str]) -> Pieces:
         if len(delimiter) == 1 and maxsplit < 0 and texts and all(texts):
             # One split of them all needs no list for each.
-            items = delimiter.join(texts).split(delimiter)
-            counts = _shaped_like(array, map(str.count, texts, repeat(delimiter)), INT64)
-            counts += 1
-        else:
-            items, counts = flattened(map(pieces, texts), array.shape)
-        return padded(items, counts, ""), counts
+            counts = [text.count(delimiter) + 1 for text in texts]
+            return delimiter.join(texts).split(delimiter), counts
+        return flattened(map(pieces, texts))
 
-    return host(split, [x], (OBJECT, (*x.shape, None)), (INT64, x.shape))
+    return cut_up(x, split, "")
 
 
 def _recased(texts: list[str], change: Callable[[str], str] | None) -> list[str]:

@@ -9,9 +9,8 @@ import numpy as np
 
 from onnxjit.errors import ModelError
 from onnxjit.ir import dims
-from onnxjit.ir.control import host
 from onnxjit.ir.dims import Dim
-from onnxjit.ir.dtypes import FLOAT32, INT64, OBJECT, Array
+from onnxjit.ir.dtypes import FLOAT32, INT64, OBJECT
 from onnxjit.ir.elementwise import full, minimum, where
 from onnxjit.ir.graph import Tensor
 from onnxjit.ir.indexing import gather, scatter, take
@@ -20,7 +19,7 @@ from onnxjit.ir.views import expand, narrow, positions, reshape
 from onnxjit.ops.ml.encoders import look_up
 from onnxjit.ops.registry import op
 from onnxjit.ops.text.patterns import compile_re2
-from onnxjit.ops.text.strings import flattened, need_strings, padded
+from onnxjit.ops.text.strings import Pieces, cut_up, flattened, need_strings
 
 _FIX = "convert the model to ONNX again."
 
@@ -79,13 +78,13 @@ def tokenizer(
     else:
         cut = partial(_separated, [compile_re2(each) for each in separators], mincharnum)
 
-    def tokenize(texts: Array) -> Array:
-        rows = [list(cut(text)) for text in texts.flat]
+    def tokenize(texts: list[str]) -> Pieces:
+        rows = [list(cut(text)) for text in texts]
         if mark and any(rows):
             rows = [["\x02", *row, "\x03"] for row in rows]
-        return padded(*flattened(rows, texts.shape), pad_value)
+        return flattened(rows)
 
-    return host(tokenize, [x], (OBJECT, (*x.shape, None)))[0]
+    return cut_up(x, tokenize, pad_value)[0]
 
 
 def _vocabulary(

@@ -204,6 +204,25 @@ def test_a_depthwise_convolution_stays_out_of_the_rows_of_a_norm():
     assert (type(convolution), type(norm)) == (k.Store, k.Rows)
 
 
+@pytest.mark.parametrize(("width", "spread"), [(2, True), (10, True), (16, False)])
+def test_a_group_norm_goes_through_whole_pixels_unless_its_groups_fill_vectors(width, spread):
+    channels = 4 * width
+    model = parse(
+        """g (float[n, 3, h, w_] x) => (float[] y) {
+            c = Conv(x, first) norm = GroupNormalization<num_groups = 4>(c, gain, b)
+            y = Conv(norm, last)
+        }""",
+        opset=21,
+        first=normal(channels, 3, 1, 1),
+        gain=normal(channels),
+        b=normal(channels, seed=1),
+        last=normal(8, channels, 1, 1),
+    )
+    kernels = [step.kernel for step in checked(model, x=normal(2, 3, 5, 9)).launches]
+    applied = [kernel for kernel in kernels if isinstance(kernel, k.Store) and not kernel.fold]
+    assert any(k.extent(kernel.loops[-1]) == channels for kernel in applied[1:]) == spread
+
+
 def test_a_chain_of_convolutions_changes_layout_only_at_its_ends():
     layers = " ".join(
         f"c{i} = Conv<pads = [1, 1, 1, 1]>(v{i}, w, b) a{i} = Add(c{i}, v{i}) v{i + 1} = Relu(a{i})"

@@ -11,6 +11,7 @@ from onnxjit.kernels import program as k
 from onnxjit.kernels.epilogues import with_epilogue
 from onnxjit.kernels.rows import as_chain, as_feed_forward, as_rows, is_row_fold
 from onnxjit.kernels.scalar import Buffer
+from onnxjit.kernels.spread import spread_operands
 
 _FURTHEST_SIBLING = 6
 
@@ -19,6 +20,7 @@ def fuse(program: k.Program) -> None:
     for join in (_join_epilogue, _join_rows, _join_attention, _join_products):
         _sweep(program.steps, _Uses(program), join)
     _join_siblings(program.steps)
+    spread_operands(program.steps)
     uses = _Uses(program)
     for step in k.every_step(program.steps):
         if isinstance(step, k.Launch) and isinstance(step.kernel, k.Rows):

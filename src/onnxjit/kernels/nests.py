@@ -75,12 +75,16 @@ def without_divisions(loops: Loops, values: list[Scalar]) -> Nest:
     return loops, values
 
 
+def walks_as_one(used: Sequence[Dim], outer: Symbol, inner: Symbol) -> bool:
+    steps = ((dims.stride(dim, outer), dims.stride(dim, inner)) for dim in used)
+    return all(short is not None and long == short * extent(inner) for long, short in steps)
+
+
 def coalesced(loops: Loops, values: list[Scalar]) -> Nest:
     """Joins neighbouring loops wherever every index walks them as one."""
     used = scalar.all_dims(*values)
     for at, (outer, inner) in enumerate(pairwise(loops)):
-        steps = ((dims.stride(dim, outer), dims.stride(dim, inner)) for dim in used)
-        if all(short is not None and long == short * extent(inner) for long, short in steps):
+        if walks_as_one(used, outer, inner):
             joined = dims.index(inner.text, extent(outer) * extent(inner))
             values = [scalar.substitute(value, {outer: 0, inner: joined}) for value in values]
             return coalesced((*loops[:at], joined, *loops[at + 2 :]), values)

@@ -1,6 +1,7 @@
 """Ctrl-C ends any run, and the session then works as before."""
 
 import sys
+import threading
 from functools import partial
 from itertools import count
 from pathlib import Path
@@ -179,3 +180,9 @@ def test_ctrl_c_at_any_line_of_a_run_leaves_the_session_sound():
         assert_same(session(second, x), [second + second, -x.cumsum()])
         assert session.memory.arena == arena
     assert line > 50
+
+
+def test_ctrl_c_as_a_load_starts_its_threads_is_not_turned_into_another_error():
+    interrupt = mock.patch.object(threading.Thread, "start", side_effect=KeyboardInterrupt)
+    with interrupt, pytest.raises(KeyboardInterrupt):
+        onnxjit.load(with_piece("a sum"), threads=2)

@@ -46,7 +46,8 @@ class Crew(Generic[R]):
         for _ in range(len(self._helpers) + 1):
             self._tasks.put(None)
         self._work()
-        for helper in self._helpers:
+        # Ctrl-C may have kept one from starting.
+        for helper in filter(Thread.is_alive, self._helpers):
             helper.join()
         if self._errors and not error:
             raise self._errors[0]

@@ -4,6 +4,7 @@ import gc
 import os
 import subprocess
 import sys
+from unittest import mock
 
 import ml_dtypes
 import numpy as np
@@ -172,6 +173,10 @@ def test_a_load_leaves_the_collector_as_it_was():
             with pytest.raises(onnxjit.ModelError):
                 onnxjit.load(b"no model")
             assert gc.isenabled() == state
+        interrupt = mock.patch.object(gc, "collect", side_effect=KeyboardInterrupt)
+        with interrupt, pytest.raises(KeyboardInterrupt):
+            onnxjit.load(layer())
+        assert gc.isenabled()
     finally:
         gc.enable()
 

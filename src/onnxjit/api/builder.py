@@ -28,14 +28,14 @@ from onnxjit.runtime.executable import Executable
 def _collector_paused() -> Iterator[None]:
     """Compiling makes many objects that live until it ends, and sweeping them is wasted time."""
     was_enabled = gc.isenabled()
-    gc.disable()
     try:
+        gc.disable()
         yield
     finally:
         if was_enabled:
+            gc.enable()  # First, as Ctrl-C may come during the collection.
             # Graphs have cycles, and hold the model's arrays. They are all still young.
             gc.collect(0)
-            gc.enable()
 
 
 class Builder:

@@ -20,6 +20,7 @@ X86, ARM = "x86_64-unknown-linux-gnu", "aarch64-unknown-linux-gnu"
 AVX2 = frozenset({"avx", "avx2", "fma", "f16c", "bmi2"})
 AVX512 = AVX2 | {"avx512f", "avx512bw", "avx512dq", "avx512vl"}
 ZMM_FMA, YMM_FMA, NEON_FMA = r"vfmadd\d+ps.*%zmm", r"vfmadd\d+ps.*%ymm", r"fmla\s+v\d+\.4s"
+X86_SPILL = r"%[xyz]mm\d+, -?\d*\(%r[sb]p\)"
 
 # The description, then what float, uint8 by int8, and int8 by int8 products must be made of.
 TARGETS = {
@@ -147,8 +148,20 @@ def test_tiles_use_the_best_instruction_and_keep_their_sums_in_registers(name, m
         ["tile_float32", "tile_(u?int8|int16)", "tile_(int8|int16)"], instructions
     ):
         assert any(re.match(kinds, f) and re.search(instruction, loop) for f, loop in loops), kinds
-    spill = r"%[xyz]mm\d+, -?\d*\(%r[sb]p\)" if target.is_x86 else r"st[rp]\s+q.*\[(sp|x29)"
+    spill = X86_SPILL if target.is_x86 else r"st[rp]\s+q.*\[(sp|x29)"
     assert {function for function, loop in loops if re.search(spill, loop)} == set()
+
+
+def test_the_half_vector_that_ends_a_stencil_keeps_its_sums_in_registers(monkeypatch, capsys):
+    monkeypatch.setenv("ONNXJIT_DEBUG", "assembly")
+    text = """g (float[1, h, w, 24] x) => (z) {
+        t = Transpose<perm = [0, 3, 1, 2]>(x)
+        y = Conv<group = 3>(t, filters)
+        z = Transpose<perm = [0, 2, 3, 1]>(y)
+    }"""
+    cross_compiled(TARGETS["avx512"][0], parse(text, filters=normal(24, 8, 3, 3)))
+    (loop,) = (x for x in innermost_loops(capsys.readouterr().err) if re.search(YMM_FMA, x))
+    assert not re.search(X86_SPILL, loop)
 
 
 @pytest.mark.parametrize(

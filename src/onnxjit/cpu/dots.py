@@ -74,8 +74,8 @@ def widened_sums(target: Target, shorts: Value) -> Value:
 
 def settled(target: Target, total: Value) -> Value:
     """The same sum, finished here. LLVM would otherwise reorder chains of sums until they spill."""
-    widths = {"avx512": 512, "avx2": 256, "neon": 128}
-    if total.lanes * total.kind.bits != widths.get(target.isa):
+    widths = {"avx512": (128, 256, 512), "avx2": (256,), "neon": (128,)}
+    if total.lanes * total.kind.bits not in widths.get(target.isa, ()):
         return total
     text = f'call {total.type} asm sideeffect "", "={"v" if target.is_x86 else "w"},0"({total})'
     return total.function.effect(text, total.kind, total.lanes)

@@ -108,7 +108,8 @@ def test_host_steps_are_traced_again_but_not_compiled(compiles):
             y = If(c) <
                 then_branch = yes () => (t) { t = StringConcat(joined, x) },
                 else_branch = no () => (e) {
-                    e = StringNormalizer<case_change_action="UPPER">(joined)
+                    u = StringNormalizer<case_change_action="UPPER">(joined)
+                    e = Unique(u)
                 }
             >
         }""",
@@ -118,7 +119,7 @@ def test_host_steps_are_traced_again_but_not_compiled(compiles):
     for _ in range(2):
         session = onnxjit.load(model)
         assert session(["a", "b"], True).tolist() == ["aéa", "béb"]
-        assert session(["a", "b"], False).tolist() == ["AÉ", "BÉ"]
+        assert session(["b", "a", "b"], False).tolist() == ["AÉ", "BÉ"]
     assert compiles.call_count == 1
 
 
@@ -134,6 +135,30 @@ def test_zip_map_and_seeded_draws_need_no_parsing(parses):
     assert_same(warm, cold, 0, 0)
     assert warm[0]["y"] == [{"no": 0.25, "yes": 0.75}]
     assert (warm[0]["r"] != warm[1]["r"]).all()
+    assert parses.call_count == 1
+
+
+def test_text_steps_need_no_parsing(parses):
+    model = parse(
+        """g (string[n] x) => (tokens, pieces, counts, matches) {
+            low = StringNormalizer<case_change_action="LOWER", stopwords=["THE"]>(x)
+            twice = StringConcat(low, low)
+            tokens = com.microsoft.Tokenizer<
+                mark=0, mincharnum=1, pad_value="#", tokenexp="[ab]+"
+            >(twice)
+            pieces, counts = StringSplit<delimiter="-">(low)
+            matches = RegexFullMatch<pattern="(?i)A.B">(low)
+        }""",
+        opset=20,
+    )
+    for _ in range(2):
+        results = onnxjit.load(model)(["A-B", "The", "Ca"])
+        assert [y.tolist() for y in results] == [
+            [["a", "ba", "b"], ["a", "a", "#"]],
+            [["a", "b"], ["ca", ""]],
+            [2, 1],
+            [True, False],
+        ]
     assert parses.call_count == 1
 
 

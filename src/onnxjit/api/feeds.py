@@ -112,8 +112,11 @@ def _integer_limits(dtype: DType) -> Any:
 
 
 def _strings(name: str, array: Array) -> Array:
+    items = array.ravel().tolist()
+    if set(map(type, items)) <= {str}:
+        return array
     try:
-        items = [x.decode() if isinstance(x, bytes) else x for x in array.ravel().tolist()]
+        items = [x.decode() if isinstance(x, bytes) else x for x in items]
     except UnicodeDecodeError as error:
         problem = f"input {name!r} holds bytes that are not UTF-8 ({error})."
         raise InputError(problem, "decode them to str.") from error

@@ -4,6 +4,7 @@ Whatever JSON lacks becomes an object with one member, whose name is the tag.
 """
 
 import json
+import re
 from binascii import a2b_base64, b2a_base64
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import fields, is_dataclass
@@ -12,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from onnxjit import errors
-from onnxjit.ir import dims, hosts
+from onnxjit.ir import dims, hosts, texts
 from onnxjit.ir import primitives as p
 from onnxjit.ir.dtypes import OBJECT, Array, dtype_named
 from onnxjit.loader import interface, model
@@ -26,7 +27,7 @@ _CLASSES: dict[str, Any] = {
     kind.__name__: kind
     for kind in (
         *(p.Check, p.Guard, model.Metadata, model.ValueInfo, Target, dict, np.ndarray),
-        *(x for module in (errors, hosts, image, interface) for x in vars(module).values()),
+        *(x for module in (errors, hosts, image, interface, texts) for x in vars(module).values()),
     )
     if isinstance(kind, type)
 }
@@ -71,6 +72,8 @@ def encode(value: object, closures: Closures = ()) -> bytes:
                 return {"pairs": [each(pair) for pair in x.items()]}
             case bytes():
                 return {"bytes": b2a_base64(x, newline=False).decode()}
+            case re.Pattern():
+                return {"pattern": x.pattern}
             case np.dtype():
                 return {"dtype": x.name}
             case np.generic():
@@ -118,6 +121,7 @@ _BUILDERS: dict[str, Callable[[Any], object]] = {
     "frozenset": frozenset,
     "pairs": dict,
     "bytes": a2b_base64,
+    "pattern": re.compile,
     "dtype": dtype_named,
     "array": _array,
     "class": _CLASSES.__getitem__,

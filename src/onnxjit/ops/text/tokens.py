@@ -1,8 +1,6 @@
 """Cutting text into tokens, and counting their n-grams."""
 
-import re
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from functools import partial
+from collections.abc import Sequence
 from itertools import pairwise
 
 import numpy as np
@@ -14,45 +12,15 @@ from onnxjit.ir.dtypes import FLOAT32, INT64, OBJECT
 from onnxjit.ir.elementwise import full, minimum, where
 from onnxjit.ir.graph import Tensor
 from onnxjit.ir.indexing import gather, scatter, take
+from onnxjit.ir.texts import Tokenize
 from onnxjit.ir.trace import constant, decide
 from onnxjit.ir.views import expand, narrow, positions, reshape
 from onnxjit.ops.ml.encoders import look_up
 from onnxjit.ops.registry import op
 from onnxjit.ops.text.patterns import compile_re2
-from onnxjit.ops.text.strings import Pieces, cut_up, flattened, need_strings
+from onnxjit.ops.text.strings import cut_up, need_strings
 
 _FIX = "convert the model to ONNX again."
-
-
-def _tokens(pattern: re.Pattern[str], shortest: int, text: str) -> list[str]:
-    """The usual pattern, such as \\w+, needs no step of Python for each token."""
-    if not pattern.groups and "|" not in pattern.pattern:
-        found = pattern.findall(text)
-        if min(map(len, found), default=shortest) >= shortest:
-            return found
-    return list(_matches(pattern, shortest, text))
-
-
-def _matches(pattern: re.Pattern[str], shortest: int, text: str) -> Iterator[str]:
-    """Each match is the longest from its start, whereas Python takes the first alternative."""
-    start, may_be_longer = 0, "|" in pattern.pattern
-    while start < len(text) and (match := pattern.search(text, start)):
-        start, end = match.span()
-        if may_be_longer:
-            longer = range(len(text), end, -1)
-            end = next((stop for stop in longer if pattern.fullmatch(text, start, stop)), end)
-        if end - start >= shortest:
-            yield text[start:end]
-        start = end if end - start >= shortest else start + 1
-
-
-def _separated(separators: Sequence[re.Pattern[str]], shortest: int, text: str) -> Iterator[str]:
-    if not separators:
-        yield from [text] * (len(text) >= shortest)
-        return
-    # Python's split also gives what each group captures.
-    for piece in separators[0].split(text)[:: separators[0].groups + 1]:
-        yield from _separated(separators[1:], shortest, piece)
 
 
 @op("Tokenizer", domain="com.microsoft", host=True)
@@ -70,20 +38,10 @@ def tokenizer(
         raise ModelError("it needs either separators or tokenexp, and a mincharnum from 1.", _FIX)
     if decide(dims.same(x.size, 0), guess=False):
         return x
-    cut: Callable[[str], Iterable[str]]
-    if tuple(separators) == ("",) or tokenexp == ".":
-        cut = iter
-    elif tokenexp:
-        cut = partial(_tokens, compile_re2(tokenexp), mincharnum)
-    else:
-        cut = partial(_separated, [compile_re2(each) for each in separators], mincharnum)
-
-    def tokenize(texts: list[str]) -> Pieces:
-        rows = [list(cut(text)) for text in texts]
-        if mark and any(rows):
-            rows = [["\x02", *row, "\x03"] for row in rows]
-        return flattened(rows)
-
+    by_character = tuple(separators) == ("",) or tokenexp == "."
+    token = compile_re2(tokenexp) if tokenexp and not by_character else None
+    between = [] if by_character else list(map(compile_re2, separators))
+    tokenize = Tokenize(token, between, mincharnum, bool(mark))
     return cut_up(x, tokenize, pad_value)[0]
 
 

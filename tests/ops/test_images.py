@@ -4,7 +4,7 @@ import sys
 
 import numpy as np
 import pytest
-from harness import normal
+from harness import check, normal, parse
 from tables import Fixed, floats, ints, node, table
 
 from onnxjit.errors import ModelError, RunError, UnsupportedError
@@ -119,3 +119,9 @@ def test_says_how_to_get_pillow(monkeypatch):
 )
 def test_refuses(case, error, message):
     case.refused(error, message)
+
+
+def test_suppression_keeps_nothing_of_a_batch_that_is_always_empty():
+    text = "g (float[0, 30, 4] b, float[0, 3, 30] s) => (y) { y = NonMaxSuppression(b, s, most) }"
+    feeds = {"b": normal(0, 30, 4), "s": normal(0, 3, 30)}
+    check(parse(text, most=[5]), feeds, expected=[np.empty((0, 3), np.int64)])

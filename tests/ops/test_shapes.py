@@ -1,7 +1,7 @@
 """Shape operators on symbolic sizes."""
 
 import numpy as np
-from harness import normal
+from harness import check, normal, parse
 from tables import Fixed, ints, node, table
 
 from onnxjit.errors import ModelError, RunError
@@ -39,6 +39,13 @@ def test_a_fed_shape_may_change_between_runs():
 
 def test_allowzero_makes_an_empty_axis():
     node("Reshape", normal(3, 0), ints(0, 5), allowzero=1).check()
+
+
+def test_a_fed_size_may_stand_beside_a_size_that_is_always_zero():
+    text = """g (float[0, 6] x, int64[1] n) => (y) {
+        s = Concat<axis = 0>(zero, n) y = Reshape<allowzero = 1>(x, s)
+    }"""
+    check(parse(text, zero=[0]), {"x": normal(0, 6), "n": ints(5)})
 
 
 def test_fed_slice_bounds_are_clamped():

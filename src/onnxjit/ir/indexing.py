@@ -12,7 +12,7 @@ from onnxjit.ir.dtypes import BOOL, FLOAT64, INT32, INT64, UINT32, UINT64, Array
 from onnxjit.ir.elementwise import align, bitcast, cast, clip, equal, floor, full, is_nan, where
 from onnxjit.ir.graph import Tensor
 from onnxjit.ir.reductions import reduce, scan
-from onnxjit.ir.trace import bind, constant, emit, known, require, warn
+from onnxjit.ir.trace import bind, constant, emit, known, require, state, warn
 from onnxjit.ir.views import expand, narrow, positions, reshape, select, wrap_axis
 
 MOST_SIZES = 4096
@@ -110,9 +110,9 @@ def _require_places(x: Tensor, visits: Shape, verb: str) -> None:
     """Clamping keeps any index within `x`, unless an axis is empty and so has no place for it."""
     filled = dims.product(dims.below(0, size) for size in x.shape if size not in visits)
     possible = dims.either(filled, dims.same(dims.product(visits), 0)) if filled != 1 else 1
-    require(
-        possible, f"it has nothing to {verb} in {{}}.", x.shape, fix="feed at least one element."
-    )
+    problem, fix = f"it has nothing to {verb} in {{}}.", "feed at least one element."
+    # This may be the body of a loop over that empty axis, which no run will reach.
+    state(p.Check(possible, problem, (x.shape,), fix))
 
 
 def take(x: Tensor, indices: Tensor, axis: int = 0) -> Tensor:

@@ -156,10 +156,11 @@ def require(
     check = p.Check(condition, problem, values, fix, error)
     if condition == 0:
         raise check.failure({}, current().origin)
-    _state(check)
+    state(check)
 
 
-def _state(effect: p.Check | p.Guard) -> None:
+def state(effect: p.Check | p.Guard) -> None:
+    """Checks the condition in each run that gets here, even if it is sure to fail."""
     trace = current()
     if effect.condition != 1 and effect.condition not in trace.facts:
         trace.facts.add(effect.condition)
@@ -181,7 +182,7 @@ def assume(condition: Dim) -> bool:
         return True
     if condition == 0 or p.USUAL in trace.refuted:
         return False
-    _state(p.Guard(condition, p.USUAL))
+    state(p.Guard(condition, p.USUAL))
     return True
 
 
@@ -194,7 +195,7 @@ def decide(condition: Dim, guess: bool = True) -> bool:
         return bool(condition)
     name, current().guessed = str(condition), True
     outcome = guess != (name in current().refuted)
-    _state(p.Guard(condition if outcome else 1 - condition, name))
+    state(p.Guard(condition if outcome else 1 - condition, name))
     return outcome
 
 

@@ -51,7 +51,7 @@ def reshape(x: Tensor, shape: Tensor, *, allowzero: int = 0) -> Tensor:
     given = [named(dims.choose(free, 1, size)) for free, size in zip(inferred, target)]
     if any(free != 0 for free in inferred):
         rest = dims.product(given)
-        missing = dims.exact_quotient(x.size, rest)
+        missing = 0 if rest == 0 else dims.exact_quotient(x.size, rest)
         missing = x.size // rest if missing is None else missing
         given = [named(dims.choose(free, missing, size)) for free, size in zip(inferred, given)]
     require(dims.same(dims.product(given), x.size), problem, x.shape, asked, fix=fix)

@@ -12,6 +12,7 @@ from graph_builder import (
     I64,
     ONE,
     U8,
+    count,
     each,
     fixed,
     is_fixed,
@@ -218,12 +219,21 @@ def transposed_convolution(b, x):
 def per_channel(b, x):
     need(x.dtype == F32 and x.rank > 2 and is_fixed(x.shape[1]) and min(map(min, x.shape[1:])))
     vectors = [b.operand(F32, x.shape[1:2], constant=0.9) for _ in range(3)]
-    match b.between(0, 2):
+    match b.between(0, 3):
         case 0:
             variance = b.constant(b.numbers.uniform(0.5, 2, x.shape[1][0]), F32)
             b.add("BatchNormalization", [x, *vectors, variance])
         case 1:
             b.add("InstanceNormalization", [x, *vectors[:2]], epsilon=0.1)
+        case 2:
+            groups = b.pick([n for n in (1, 2, 4, 8) if x.shape[1][0] % n == 0])
+            rest = each(lambda n: n // groups, count(x.shape[1:]))
+            flat = b.node(
+                "Reshape", [x, b.constant([0, groups, -1])], (x.shape[0], fixed(groups), rest)
+            )
+            gain, bias = (b.operand(F32, [fixed(groups)], constant=0.9) for _ in range(2))
+            normal = b.node("InstanceNormalization", [flat, gain, bias], epsilon=0.1)
+            b.add("Reshape", [normal, b.sizes(x.shape)], x.shape)
         case _:
             mean = b.add("GlobalAveragePool", [x], (*x.shape[:2], *[ONE] * (x.rank - 2)))
             b.add("Mul", [x, b.add("HardSigmoid", [mean])])

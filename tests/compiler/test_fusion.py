@@ -223,6 +223,21 @@ def test_a_group_norm_goes_through_whole_pixels_unless_its_groups_fill_vectors(w
     assert any(k.extent(kernel.loops[-1]) == channels for kernel in applied[1:]) == spread
 
 
+@pytest.mark.parametrize(("side", "copies"), [(3, 1), (1, 0)])
+def test_an_upsampled_image_is_written_out_only_for_a_window(side, copies):
+    model = parse(
+        """g (float[n, 16, h, w_] x) => (float[] y) {
+            c = Conv(x, first) up = Resize(c, "", scales) y = Conv(up, w)
+        }""",
+        first=normal(16, 16, 1, 1) / 4,
+        scales=np.float32([1, 1, 2, 2]),
+        w=normal(16, 16, side, side) / 8,
+    )
+    kernels = [step.kernel for step in checked(model, x=normal(2, 16, 5, 9)).launches]
+    first, last = (i for i, kernel in enumerate(kernels) if isinstance(kernel, k.Gemm))
+    assert (last - first - 1, kernels[last].window is not None) == (copies, side > 1)
+
+
 def test_a_chain_of_convolutions_changes_layout_only_at_its_ends():
     layers = " ".join(
         f"c{i} = Conv<pads = [1, 1, 1, 1]>(v{i}, w, b) a{i} = Add(c{i}, v{i}) v{i + 1} = Relu(a{i})"

@@ -62,7 +62,7 @@ def lower_contraction(values: Values, node: Node, summed: tuple[int, ...]) -> St
     groups_inside = is_constant(right) and len(rows) > 1
     narrow = bool(batch) and groups_inside and is_float(wide) and trips(columns) in NARROW_GROUPS
     shortest = min(NARROW_GROUPS) if narrow else _SHORTEST_RUN
-    if not _has_long_runs(left, depth, shortest):
+    if not _has_long_runs(left, depth, shortest) or (groups_inside and _is_resampled(left, depth)):
         last, bare = depth + batch if narrow else depth, _channels(left, depth) >= shortest
         left = _rearranged(values, a, broadcast(a, index), last, without_padding=bare)
         # The copy may spell out axes along which the operand never changes.
@@ -164,6 +164,12 @@ def _run(left: Scalar, depth: Loops) -> Loops:
 def _has_long_runs(left: Scalar, depth: Loops, shortest: int) -> bool:
     run = _run(left, nests.ordered_by(_padded_load(left), depth))
     return len(run) == len(depth) or dims.typical(trips(run)) >= shortest
+
+
+def _is_resampled(left: Scalar, depth: Loops) -> bool:
+    """Whether taps move unevenly, as over an upsampled image. Winograd's method needs a copy."""
+    load = _padded_load(left)
+    return load is not None and any(dims.stride(load.offset, loop) is None for loop in depth)
 
 
 def _channels(left: Scalar, depth: Loops) -> int:

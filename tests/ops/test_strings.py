@@ -176,12 +176,16 @@ def test_strings_outlive_a_feed_that_is_overwritten_in_the_run():
     assert session(x, np.arange(50)).tolist() == expected
 
 
-def test_columns_and_unpickled_arrays_need_no_preparing():
+def test_columns_fixed_widths_and_unpickled_arrays_need_no_preparing():
     table = strings(["a", "b"], ["c", "d"])
     feeds = {"x": table[:, 1], "at": pickle.loads(pickle.dumps(np.array([1])))}
     session = onnxjit.load(ROUND_TRIP)
     with mock.patch("onnxjit.api.session.prepare", side_effect=AssertionError):
         assert session.run(feeds)["joined"].tolist() == ["dd"]
+        assert session.run({**feeds, "x": np.array(["é", "ab"])})["joined"].tolist() == ["abab"]
+    assert session.run({**feeds, "x": np.array([b"a", b"b"])})["joined"].tolist() == ["bb"]
+    with pytest.raises(onnxjit.InputError, match="not strings"):
+        session.run({**feeds, "x": np.arange(2)})
     assert session.run({**feeds, "at": np.array([0], ">i8")})["joined"].tolist() == ["bb"]
 
 

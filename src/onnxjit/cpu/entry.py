@@ -99,14 +99,15 @@ class Entry:
         fail_if(array.equals(0))
         fail_if(field(array, TYPE).differs(self._object(frame, np.ndarray)))
         fail_if(field(array, RANK, I32).to(I64).differs(rank))
+        if holds_objects:
+            # This turns NumPy's own types of string into `str` too.
+            array = objects.kept_copy(frame, array, dtype)
+            fail_if(array.equals(0))
         # An array that has been through pickle has a copy of its type.
         with f.when(field(array, DTYPE).differs(dtype)):
             equal = f.constant(_PY_EQ, I32)
             same = f.call("PyObject_RichCompareBool", I32, field(array, DTYPE), dtype, equal)
             fail_if(same.differs(1))
-        if holds_objects:
-            array = objects.kept_copy(frame, array)
-            fail_if(array.equals(0))
         dense = (field(array, FLAGS, I32) & _CONTIGUOUS_AND_ALIGNED).equals(_CONTIGUOUS_AND_ALIGNED)
         fail_if(~dense)
         _lend(frame, slot, field(array, DATA))
@@ -247,7 +248,7 @@ class Entry:
             if buffer.dtype == OBJECT:
                 dtype, rank = described(buffer, shape)
                 view = self._new_array(frame, dtype, rank, sizes, reader.pointer(buffer), 0)
-                owner = objects.dense_copy(view)
+                owner = objects.dense_copy(view, dtype)
                 f.run("Py_DecRef", view)
                 fail_if(owner.equals(0))
                 f.call("PyList_SetItem", I32, results, position, owner)

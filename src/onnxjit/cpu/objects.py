@@ -8,7 +8,7 @@ from onnxjit.cpu.frame import fail_if, word
 from onnxjit.native.function import Function, Module
 from onnxjit.native.values import BIT, I32, I64, PTR, Kind, Value
 from onnxjit.runtime import image as layout
-from onnxjit.runtime.executable import COPY_ARRAY
+from onnxjit.runtime.executable import CAST_ARRAY
 
 # Offsets in PyObject and in NumPy's PyArrayObject, whose layout is part of its binary interface.
 TYPE = object.__basicsize__ - 8
@@ -21,19 +21,21 @@ def field(thing: Value, offset: int, kind: Kind = PTR) -> Value:
     return thing.function.load(thing.moved(offset), kind)
 
 
-def dense_copy(array: Value) -> Value:
-    """A new array, which owns a reference to each element, or null."""
-    return array.function.call(COPY_ARRAY, PTR, array, array.function.constant(0, I32))
+def dense_copy(array: Value, dtype: Value) -> Value:
+    """A new array of that type, which owns a reference to each element, or null."""
+    f = array.function
+    f.run("Py_IncRef", dtype)
+    return f.call(CAST_ARRAY, PTR, array, dtype, f.constant(0, I32))
 
 
 def _kept(frame: Value) -> Value:
     return frame.function.load(word(frame, layout.KEPT), PTR)
 
 
-def kept_copy(frame: Value, array: Value) -> Value:
+def kept_copy(frame: Value, array: Value, dtype: Value) -> Value:
     """A copy that lasts until `let_go`, whatever other threads do to `array`, or else null."""
-    if f := _once(frame.function.module, "kept_copy", PTR, PTR, PTR):
-        copy = dense_copy(f.parameters[1])
+    if f := _once(frame.function.module, "kept_copy", PTR, PTR, PTR, PTR):
+        copy = dense_copy(*f.parameters[1:])
         with f.when(copy.differs(0)):
             appended = f.call("PyList_Append", I32, _kept(f.parameters[0]), copy).equals(0)
             f.run("Py_DecRef", copy)
@@ -41,7 +43,7 @@ def kept_copy(frame: Value, array: Value) -> Value:
                 f.ret(copy)
         f.run("PyErr_Clear")
         f.ret(0)
-    return frame.function.call("kept_copy", PTR, frame, array)
+    return frame.function.call("kept_copy", PTR, frame, array, dtype)
 
 
 def let_go(frame: Value) -> None:

@@ -21,8 +21,8 @@ from onnxjit.runtime.service import Service
 from onnxjit.runtime.stop import Stop
 from onnxjit.runtime.workers import SHARE, Pool, shared_pool
 
-NEW_ARRAY, COPY_ARRAY, SET_BASE = "numpy_new_array", "numpy_copy_array", "numpy_set_base"
-"""What generated code calls PyArray_NewFromDescr, PyArray_NewCopy and PyArray_SetBaseObject."""
+NEW_ARRAY, CAST_ARRAY, SET_BASE = "numpy_new_array", "numpy_cast_array", "numpy_set_base"
+"""Generated code's names for PyArray_NewFromDescr, PyArray_CastToType, PyArray_SetBaseObject."""
 
 Targets = list[Array | None]
 
@@ -52,7 +52,7 @@ _open_capsule = ctypes.PYFUNCTYPE(
 def _imports(image: Image, pool: Pool | None) -> dict[str, int]:
     # The positions in NumPy's table of functions are part of its stable binary interface.
     numpy_api = _open_capsule(np._core._multiarray_umath._ARRAY_API, None)  # type: ignore[attr-defined]
-    of_numpy = {NEW_ARRAY: numpy_api[94], COPY_ARRAY: numpy_api[85], SET_BASE: numpy_api[282]}
+    of_numpy = {NEW_ARRAY: numpy_api[94], CAST_ARRAY: numpy_api[49], SET_BASE: numpy_api[282]}
     found = python_symbols(image.imports) | of_numpy
     return found | {SHARE: pool.library[SHARE]} if pool else found
 

@@ -92,7 +92,10 @@ def _evenly(total: Dim, most: Dim) -> Dim:
 
 
 class Direct(Method):
-    """With `packs_all`, there is room for every panel of a right operand that is not constant."""
+    """With `packs_all`, there is room for every panel of a right operand that is not constant.
+
+    Blocks of depth are multiples of `grain` steps.
+    """
 
     def __init__(
         self,
@@ -102,6 +105,7 @@ class Direct(Method):
         tallest: int,
         *,
         packs_all: bool = False,
+        grain: int = 16,
     ) -> None:
         tile, run = tile_for(gemm, target), extent(gemm.run)
         self.taps, self.steps = trips(gemm.taps), grouped(ceil_div(run, tile.group))
@@ -110,7 +114,7 @@ class Direct(Method):
         self.panel_bytes = self.taps * self.steps * tile.step_bytes
         group_bytes = tile.group * tile.left.itemsize
         deepest = _DEEPEST_BLOCK // group_bytes
-        self.block_steps = larger(grouped(ceil_div(_evenly(self.steps, deepest), 16)) * 16, 16)
+        self.block_steps = larger(grouped(ceil_div(_evenly(self.steps, deepest), grain)), 1) * grain
         self.block_taps = _evenly(self.taps, larger(deepest // larger(self.steps, 1), 1))
         slice_bytes = self.block_taps * smaller(self.block_steps, self.steps) * tile.step_bytes
         # Nothing prefetches the first block, so with few rows to hide that behind it is kept small.
@@ -128,13 +132,15 @@ class Direct(Method):
 
         self.row_bytes = self.widest * tile.width * tile.sums.itemsize
         self.copy_bytes = self.block_steps * group_bytes
-        packed = 0 if isinstance(gemm.right, Packed) else self.panels if packs_all else self.widest
         self.sums = scratch.take((tile.rows if self.one_block else tallest) * self.row_bytes)
         self.starts = scratch.take(self.block_taps * tile.rows * 8)
         self.copies = scratch.take(
             0 if self.in_place else self.block_taps * tile.rows * self.copy_bytes
         )
-        self.packed = scratch.take(packed * self.panel_bytes)
+        self.packed = scratch.take(self.packed_bytes(self.panels if packs_all else self.widest))
+
+    def packed_bytes(self, panels: Dim) -> Dim:
+        return 0 if isinstance(self.gemm.right, Packed) else panels * self.panel_bytes
 
     def emit(self, site: Site, task: Task, rows: Span, panels: Span) -> None:
         self.multiply(site, task, self.pack(site, task, panels), rows, panels)
@@ -171,20 +177,14 @@ class Direct(Method):
     def multiply(self, site: Site, task: Task, right: Value, rows: Span, panels: Span) -> None:
         f, tile = site.f, self.tile
         all_taps, all_steps = site.dim(self.taps), site.dim(self.steps)
-        panel_bytes, row_bytes = site.dim(self.panel_bytes), site.dim(self.row_bytes)
-        right = right.moved(panels.start * panel_bytes)
+        row_bytes = site.dim(self.row_bytes)
         # With no depth at all, one empty block still clears the sums.
         for taps in Span.up_to(all_taps).pieces(site.dim(self.block_taps), at_least_one=True):
             for steps in Span.up_to(all_steps).pieces(
                 site.dim(self.block_steps), at_least_one=True
             ):
-                block = right.moved((taps.start * all_steps + steps.start) * tile.step_bytes)
                 is_last = (taps.stop >= all_taps) & (steps.stop >= all_steps)
-                deeper = block.moved(taps.length * steps.length * tile.step_bytes)
-                following = is_last.select(right.moved(panels.length * panel_bytes), deeper)
-                operand = tiles.Right(
-                    block, panel_bytes, panels.length, taps.length, steps.length, following
-                )
+                operand = self.block(site, right, panels, taps, steps, is_last)
                 for lines in rows.pieces(tile.rows):
                     starts = self.point_at_rows(site, task, lines, taps, steps)
                     sums = task.memory(site, self.sums)
@@ -196,6 +196,17 @@ class Direct(Method):
                     with f.when(is_last), f.loop(*lines) as row:
                         finished = sums.moved((row - lines.start) * row_bytes)
                         self.finish(site.at(self.gemm.row, row), finished, panels)
+
+    def block(
+        self, site: Site, right: Value, panels: Span, taps: Span, steps: Span, is_last: Value
+    ) -> tiles.Right:
+        """A block of the right operand, given what `pack` gave."""
+        panel_bytes, step_bytes = site.dim(self.panel_bytes), self.tile.step_bytes
+        right = right.moved(panels.start * panel_bytes)
+        start = right.moved((taps.start * site.dim(self.steps) + steps.start) * step_bytes)
+        deeper = start.moved(taps.length * steps.length * step_bytes)
+        following = is_last.select(right.moved(panels.length * panel_bytes), deeper)
+        return tiles.Right(start, panel_bytes, panels.length, taps.length, steps.length, following)
 
     def point_at_rows(self, site: Site, task: Task, rows: Span, taps: Span, steps: Span) -> Value:
         """Fills in a tile's table of pointers, first copying what cannot be read in place."""

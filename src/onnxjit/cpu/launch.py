@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from onnxjit.cpu import loops, nibbles, polling, shorts
+from onnxjit.cpu import coded, loops, nibbles, polling, shorts
 from onnxjit.cpu.blocks import Method, schedule_blocks
 from onnxjit.cpu.chain import schedule_chain
 from onnxjit.cpu.frame import Frame, ask, byte_count, reserve, word
@@ -43,7 +43,8 @@ def _method(gemm: k.Gemm, machine: Machine, scratch: Scratch) -> Method:
         case Packed(layout=shorts.Plan() as pieces):
             return shorts.Shorts(gemm, pieces, machine.target, scratch)
     # Each block of rows packs a right operand that is not constant, so there are few.
-    return Direct(gemm, machine.target, scratch, 192 if isinstance(gemm.right, Packed) else 1024)
+    method = coded.Coded if coded.plans(gemm) else Direct
+    return method(gemm, machine.target, scratch, 192 if isinstance(gemm.right, Packed) else 1024)
 
 
 def schedule(kernel: k.Kernel, machine: Machine) -> Schedule:

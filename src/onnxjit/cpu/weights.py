@@ -1,10 +1,11 @@
 """Lays constants out, once, in the order in which each kernel reads them."""
 
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
-from onnxjit.cpu import nibbles, shorts
+from onnxjit.cpu import coded, nibbles, shorts
 from onnxjit.cpu.gemm import tile_for
 from onnxjit.cpu.schedule import Machine
 from onnxjit.cpu.stencils import grouped_as_stencil
@@ -127,10 +128,12 @@ class Weights:
         sizes = [extent(loop) for loop in loops[1:]]
         shape = [size for size in sizes if isinstance(size, int)]
         contents = _contents(right, loops) if len(shape) == len(sizes) else None
+        tile = tile_for(gemm, self._machine.target)
+        if alone and (decoding := coded.in_panels(gemm, tile, partial(self._codes, gemm, tile))):
+            return replace(gemm, right=decoding)
         if contents is None or not isinstance(right, Load):
             reading = k.Store((), gemm.epilogue.target, gemm.right)
             return replace(gemm, right=self._store(reading, gemm.column).value)
-        tile = tile_for(gemm, self._machine.target)
         fast: winograd.Plan | shorts.Plan | None = self._winograd(gemm)
         tile = self._halved(gemm, contents) or tile
         if alone:
@@ -144,6 +147,15 @@ class Weights:
         offset = gemm.batch % len(contents) * (buffer.size // len(contents))
         scales = gemm.scales and (gemm.scales[0], Literal(gemm.dtype, 1))
         return replace(gemm, right=Packed(buffer.dtype, buffer, offset, (), layout), scales=scales)
+
+    def _codes(self, gemm: k.Gemm, tile: Tile, load: Load, item: Symbol) -> Buffer:
+        key = load.buffer, load.offset, item, gemm.column, tile
+        if key not in self._copies:
+            contents = _contents(load, (item, gemm.column))
+            assert contents is not None
+            whole = np.broadcast_to(contents, (1, dims.typical(extent(item)), contents.shape[1]))
+            self._copies[key] = Buffer.holding(_in_panels(whole, replace(tile, right=load.dtype)))
+        return self._copies[key]
 
     def _winograd(self, gemm: k.Gemm) -> winograd.Plan | None:
         tile = tile_for(gemm, self._machine.target)

@@ -150,6 +150,12 @@ def _is_constant(x: Tensor) -> bool:
     return isinstance(x.node.primitive, p.Constant)
 
 
+def _looks_up_code(node: Node) -> bool:
+    if not isinstance(node.primitive, p.Gather):
+        return False
+    return _is_constant(node.inputs[0]) and dims.within(node.inputs[0].size, 2, 257) == 1
+
+
 def _free_values(graph: Graph) -> set[Tensor]:
     """Those cheaper to compute again than to store: simple functions of indices, and weights.
 
@@ -159,7 +165,9 @@ def _free_values(graph: Graph) -> set[Tensor]:
     decoded: set[Tensor] = set()
 
     for node in graph.nodes:
-        if not isinstance(node.primitive, (p.Map, p.Iota, p.Sizes, *VIEWS)):
+        if not isinstance(node.primitive, (p.Map, p.Iota, p.Sizes, *VIEWS)) and not _looks_up_code(
+            node
+        ):
             continue
         (x,) = node.outputs
         varying = [y for y in node.inputs if not (_is_constant(y) and y.size == 1)]

@@ -107,8 +107,9 @@ def test_costly_constants_are_left_to_the_run(monkeypatch, side, is_folded):
         return compute(primitive, *rest)
 
     monkeypatch.setattr(trace, "compute", record)
-    nodes = "c = ConstantOfShape(s) p = MatMul(c, c) r = ReduceSum(p) y = Add(x, r)"
-    onnxjit.load(parse(f"g (float x) => (y) {{ {nodes} }}", s=[side, side]))
+    nodes = "c = Add(column, row) p = MatMul(c, c) r = ReduceSum(p) y = Add(x, r)"
+    lines = {"column": normal(side, 1), "row": normal(1, side)}
+    onnxjit.load(parse(f"g (float x) => (y) {{ {nodes} }}", **lines))
     assert ("Contract" in computed) == is_folded
 
 

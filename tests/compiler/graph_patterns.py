@@ -53,11 +53,22 @@ def as_bytes(b, x):
 def quantised_product(b, x):
     """A scale along the depth is the near miss."""
     need(x.rank > 1 and is_fixed(x.shape[-1]) and min(x.shape[-1]))
-    left, columns = dequantised(b, as_bytes(b, x)), b.pick([1, 3, 4, 16, 17, 48, 70])
+    left = x if x.dtype == F32 and b.chance(0.3) else dequantised(b, as_bytes(b, x))
+    columns = b.pick([1, 3, 4, 16, 17, 48, 70])
     right = dequantised(
         b, codes(b, b.pick([I8, U8]), [x.shape[-1][0], columns]), b.pick([None, 1, 0])
     )
     b.add("MatMul", [left, right], (*x.shape[:-1], fixed(columns)))
+
+
+@step(1)
+def quantised_activation(b, x):
+    """Steps from bytes to bytes. Too few, or a scale for each channel, is the near miss."""
+    x = as_bytes(b, x)
+    for _ in range(b.between(1, 3)):
+        by_channel = x.rank > 0 and is_fixed(x.shape[-1]) and min(x.shape[-1]) and b.chance(0.15)
+        real = dequantised(b, x, x.rank - 1 if by_channel else None)
+        x = as_bytes(b, b.add(b.pick(["Abs", "Neg", "Relu"]), [real], exact=True))
 
 
 @step(6)

@@ -22,6 +22,7 @@ from rounding import without_rounding
 import onnxjit
 from onnxjit.cpu import polling, schedule
 from onnxjit.native import target
+from onnxjit.passes import fold
 
 
 def generate(seed):
@@ -79,6 +80,8 @@ class Setting:
     """Whether kernels are cut into many tasks, as very large ones are."""
     dots: bool
     """Whether the processor's instructions for sums of byte products may be used."""
+    keeps_codes: bool
+    """Whether small quantised weights stay quantised, as large ones do."""
 
     @staticmethod
     def of(seed):
@@ -90,6 +93,7 @@ class Setting:
             pick([schedule._LEAST_WORK, 40, 40]),
             pick([None, True, True, True, False]),
             pick([False, False, True]),
+            pick([False, True]),
             pick([False, True]),
         )
 
@@ -129,6 +133,8 @@ def _run(model, feed_sets, setting):
             triple, cpu, features = target._host()
             fewer = frozenset(name for name in features if not re.search("vnni|dotprod", name))
             stack.enter_context(mock.patch.object(target, "_host", lambda: (triple, cpu, fewer)))
+        if setting.keeps_codes:
+            stack.enter_context(mock.patch.object(fold, "FREE_DECODED_BYTES", 0))
         if setting.cut_finely:
             stack.enter_context(mock.patch.multiple(polling, WATCHED_WORK=500, _TASK_WORK=9000))
         if setting.guarded_end is not None:

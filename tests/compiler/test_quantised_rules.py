@@ -166,3 +166,31 @@ def test_wider_integers_keep_their_type():
         "g (int32[n, 37] x) => (int32[] y) { y = MatMul(x, w) }", w=np.int32(codes(37, 19))
     )
     assert products(checked(model, x=np.int32(codes(7, 37)))) == [("int32", "int32")]
+
+
+@pytest.mark.parametrize("dtype", ["uint8", "int8"])
+@pytest.mark.parametrize(
+    ("body", "lookups"),
+    [
+        (
+            "s = Sigmoid(a) q = QuantizeLinear(s, fine) d = DequantizeLinear(q, fine) f = Mul(a, d)",
+            1,
+        ),
+        ("f = Relu(a)", 0),
+        ("s = Sigmoid(a) t = Mul(a, s) f = Mul(t, each)", 0),
+        ("b = DequantizeLinear(other, scale, zero) s = Sigmoid(a) t = Mul(a, s) f = Mul(t, b)", 0),
+    ],
+    ids=["silu", "short", "per channel", "two bytes"],
+)
+def test_a_long_function_of_one_byte_is_looked_up(dtype, body, lookups):
+    model = parse(
+        f"""g ({dtype}[n, 16] x, {dtype}[n, 16] other) => (y) {{
+            a = DequantizeLinear(x, scale, zero) {body} y = QuantizeLinear(f, scale, zero)
+        }}""",
+        scale=np.float32(0.047),
+        fine=np.float32(0.0041),
+        zero=np.array(99, dtype),
+        each=normal(16),
+    )
+    every = np.arange(256).astype(dtype).reshape(16, 16)
+    assert checked(model, x=every, other=codes(16, 16, dtype=dtype)).steps["Gather"] == lookups

@@ -6,6 +6,7 @@ from onnxjit.ir.dtypes import UINT8, DType
 from onnxjit.ir.graph import Graph
 from onnxjit.passes import algebra, quantised
 from onnxjit.passes.broadcasts import compute_before_broadcasting
+from onnxjit.passes.byte_tables import ByteTables
 from onnxjit.passes.fold import ConstantFolder
 from onnxjit.passes.halves import HalfWidener
 from onnxjit.passes.picks import PickedOnly
@@ -34,4 +35,5 @@ def optimize(graph: Graph, *, algebraic: bool, activations: DType = UINT8) -> No
         rewrite(graph, [HalfWidener()])
         rewrite(graph, [*RULES, partial(quantised.match_signedness, activations)])
         rewrite(graph, [PickedOnly(graph)])
+        rewrite(graph, [ByteTables()])
         rewrite(graph, [ConstantFolder()])

@@ -14,6 +14,7 @@ from functools import partial
 from pathlib import Path
 
 import assorted
+import further
 import numpy as np
 import tabular
 import torch
@@ -260,6 +261,16 @@ def to_fp16(source: Path, path: Path, cases: Cases) -> None:
     model.save_model_to_file(str(path))
 
 
+def to_q4(source: Path, path: Path, cases: Cases) -> None:
+    """4-bit weights at the quantiser's default accuracy, which keeps activations in float32."""
+    import onnx
+    from onnxruntime.quantization.matmul_nbits_quantizer import MatMulNBitsQuantizer
+
+    quantizer = MatMulNBitsQuantizer(onnx.load(source), block_size=32)
+    quantizer.process()
+    quantizer.model.save_model_to_file(str(path))
+
+
 def to_qdq(source: Path, path: Path, cases: Cases, **options) -> None:
     """Static quantisation, calibrated on the cases themselves."""
     from onnxruntime import quantization
@@ -308,10 +319,11 @@ RECIPES: dict[str, Recipe] = {
     "resnet18-qdq": partial(derived, "resnet18", partial(to_qdq, per_channel=True)),
     "mobilenet-qdq": partial(derived, "mobilenet-script", to_qdq),
     "dinov2-qdq": partial(derived, "dinov2-script", partial(to_qdq, **PRODUCTS)),
+    "whisper-cached-q4": partial(derived, "whisper-cached-dynamo", to_q4),
     "dinov2-fp16": partial(derived, "dinov2-script", to_fp16),
     "resnet18-fp16": partial(derived, "resnet18", to_fp16),
 }
-RECIPES |= assorted.RECIPES | tabular.RECIPES
+RECIPES |= assorted.RECIPES | further.RECIPES | tabular.RECIPES
 
 if __name__ == "__main__":
     zoo.ROOT = Path(os.environ.get("ONNX_ZOO", Path.home() / ".cache" / "onnx-zoo-wider"))

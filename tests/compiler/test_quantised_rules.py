@@ -173,7 +173,7 @@ def test_wider_integers_keep_their_type():
     ("body", "lookups"),
     [
         (
-            "s = Sigmoid(a) q = QuantizeLinear(s, fine) d = DequantizeLinear(q, fine) f = Mul(a, d)",
+            "s = Sigmoid(a) q = QuantizeLinear(s, e) d = DequantizeLinear(q, e) f = Mul(a, d)",
             1,
         ),
         ("f = Relu(a)", 0),
@@ -188,7 +188,7 @@ def test_a_long_function_of_one_byte_is_looked_up(dtype, body, lookups):
             a = DequantizeLinear(x, scale, zero) {body} y = QuantizeLinear(f, scale, zero)
         }}""",
         scale=np.float32(0.047),
-        fine=np.float32(0.0041),
+        e=np.float32(0.0041),
         zero=np.array(99, dtype),
         each=normal(16),
     )

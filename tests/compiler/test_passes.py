@@ -345,3 +345,22 @@ def test_subnormal_weights_are_dropped_only_beside_ordinary_ones_in_a_product(no
     exact = {"MatMul": np.matmul, "Mul": np.multiply, "Add": np.add}[node](x, weights.astype(float))
     exact[:, 3] *= not dropped
     assert_same([onnxjit.load(model)(x)], [exact.astype(np.float32)], 1e-5, 0)
+
+
+def test_one_computed_pad_leaves_the_other_axes_their_sizes():
+    model = parse(
+        """g (float[5, n] x, int64[1] extra) => (y) {
+            flat = Concat<axis = 0>(one, extra, zeros) pairs = Reshape(flat, by_axis)
+            turned = Slice(pairs, last, beyond, first, last) ends = Transpose(turned)
+            pads = Reshape(ends, last) y = Pad(x, pads)
+        }""",
+        one=[1],
+        zeros=[0] * 2,
+        by_axis=[-1, 2],
+        last=[-1],
+        beyond=[-99],
+        first=[0],
+    )
+    for extra in (0, 3, -2):
+        found = checked(model, x=X, extra=np.array([extra]))
+    assert [isinstance(size, int) for size in found.graph.results[0].shape] == [True, False]

@@ -42,7 +42,8 @@ def to_dims(x: Tensor, low: int = -dims.LARGEST, high: int = dims.LARGEST) -> Sh
         return tuple(elements.flat)
     if (value := known(x)) is not None:
         return tuple(value.ravel().tolist())
-    return bind(x, low, high)
+    bound, sure = bind(x, low, high), symbolic.some_elements(x).flat
+    return tuple(symbol if size is None else size for symbol, size in zip(bound, sure))
 
 
 def to_dim(x: Tensor, low: int = -dims.LARGEST, high: int = dims.LARGEST) -> Dim:

@@ -59,6 +59,21 @@ def elements(x: Tensor) -> Array | None:
     return None
 
 
+def some_elements(x: Tensor, depth: int = 8) -> Array:
+    """As `elements` for a small tensor, with None for each that depends on data.
+
+    PyTorch's exporter shuffles a Pad's one computed amount together with all its zeros.
+    """
+    node = x.node
+    if (values := elements(x)) is not None:
+        return values
+    moves = isinstance(node.primitive, p.Reshape | p.Reindex | p.Concat) and not node.symbols()
+    if depth and moves and all(dims.at_most(y.size, x.size) == 1 for y in node.inputs):
+        operands = [some_elements(y, depth - 1) for y in node.inputs]
+        return compute(node.primitive, operands, (OBJECT, x.shape), {})
+    return np.full(tuple(map(dims.typical, x.shape)), None, OBJECT)
+
+
 def fold(node: Node) -> list[Dim] | None:
     """The elements of a node's result in row-major order, if they follow from known operands."""
     (result,) = node.outputs

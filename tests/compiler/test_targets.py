@@ -189,6 +189,19 @@ def test_bfloat16_weights_keep_their_columns_in_each_wide_tile(columns):
     assert_same(session(np.eye(1, 21, 20, np.float32)), weights[20:], 0, 0)
 
 
+def test_bfloat16_scales_stay_with_their_columns_in_a_wide_tile():
+    codes = np.random.default_rng(0).integers(-7, 8, (2048, 1024), np.int8)
+    scales = 2.0 ** np.random.default_rng(1).integers(-3, 4, (128, 1024))
+    text = """g (bfloat16[n, 2048] x) => (y) {
+        w = DequantizeLinear<axis = 0, block_size = 16>(codes, scales) y = MatMul(x, w)
+    }"""
+    model = parse(text, opset=21, codes=codes, scales=scales.astype(ml_dtypes.bfloat16))
+    session = imitating(TARGETS["avx512"][0], model)
+    weights = (codes * scales.repeat(16, 0)).astype(ml_dtypes.bfloat16)
+    for rows in (1, 20):
+        assert_same(session(np.eye(rows, 2048, dtype=weights.dtype)), weights[:rows], 0, 0)
+
+
 @EACH_ISA
 def test_a_network_compiles_to_object_code(name):
     assert cross_compiled(TARGETS[name][0], NETWORK) == (183 if name == "neon" else 62)

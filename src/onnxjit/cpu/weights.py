@@ -149,12 +149,12 @@ class Weights:
         return replace(gemm, right=Packed(buffer.dtype, buffer, offset, (), layout), scales=scales)
 
     def _codes(self, gemm: k.Gemm, tile: Tile, load: Load, item: Symbol) -> Buffer:
-        key = load.buffer, load.offset, item, gemm.column, tile
+        key = load.buffer, load.offset, item, gemm.column, tile.width
         if key not in self._copies:
             contents = _contents(load, (item, gemm.column))
             assert contents is not None
             whole = np.broadcast_to(contents, (1, dims.typical(extent(item)), contents.shape[1]))
-            self._copies[key] = Buffer.holding(_in_panels(whole, replace(tile, right=load.dtype)))
+            self._copies[key] = Buffer.holding(_in_panels(whole, tile.width))
         return self._copies[key]
 
     def _winograd(self, gemm: k.Gemm) -> winograd.Plan | None:
@@ -178,25 +178,28 @@ class Weights:
             assert scales is not None
             return nibbles.pack(weights[0], scales, self._machine.target)
         if isinstance(layout, Tile):
-            return layout, _in_panels(weights, layout)
+            return layout, _for_tile(weights, layout)
         if isinstance(layout, shorts.Plan):
             return layout, shorts.pack(weights.reshape(len(weights), -1, weights.shape[-1]), layout)
         assert gemm.window is not None
         weights = weights.reshape(len(weights), -1, gemm.window.channels, weights.shape[-1])
-        return layout, _in_panels(layout.transformed(weights), layout.tile)
+        return layout, _for_tile(layout.transformed(weights), layout.tile)
 
 
-def _in_panels(matrices: Array, tile: Tile) -> Array:
+def _in_panels(matrices: Array, width: int, group: int = 1) -> Array:
     """`[batch, *taps, run, column]` as `[batch, panel, *taps, step, width, group]`."""
     *leading, run, columns = matrices.shape
-    missing = [(0, 0)] * len(leading) + [(0, -run % tile.group), (0, -columns % tile.width)]
+    missing = [(0, 0)] * len(leading) + [(0, -run % group), (0, -columns % width)]
     if any(after for _, after in missing):
         matrices = np.pad(matrices, missing)
     run, columns = matrices.shape[-2:]
-    cut = matrices.reshape(
-        *leading, run // tile.group, tile.group, columns // tile.width, tile.width
-    )
-    panels = np.moveaxis(cut, (-2, -3), (1, -1))
+    cut = matrices.reshape(*leading, run // group, group, columns // width, width)
+    return np.moveaxis(cut, (-2, -3), (1, -1))
+
+
+def _for_tile(matrices: Array, tile: Tile) -> Array:
+    """Panels of the type, and with the order of columns, that the tile's own loads expect."""
+    panels = _in_panels(matrices, tile.width, tile.group)
     if tile.pairs_vectors:
         panels = panels.reshape(*panels.shape[:-2], -1, 2, tile.lanes).swapaxes(-1, -2)
     return panels.astype(tile.right, copy=False)

@@ -151,6 +151,7 @@ def _is_constant(x: Tensor) -> bool:
 
 
 def _looks_up_code(node: Node) -> bool:
+    """Whether it reads a table small enough for a byte to index, as in decoding weights."""
     if not isinstance(node.primitive, p.Gather):
         return False
     return _is_constant(node.inputs[0]) and dims.within(node.inputs[0].size, 2, 257) == 1
@@ -165,9 +166,8 @@ def _free_values(graph: Graph) -> set[Tensor]:
     decoded: set[Tensor] = set()
 
     for node in graph.nodes:
-        if not isinstance(node.primitive, (p.Map, p.Iota, p.Sizes, *VIEWS)) and not _looks_up_code(
-            node
-        ):
+        is_pointwise = isinstance(node.primitive, (p.Map, p.Iota, p.Sizes, *VIEWS))
+        if not is_pointwise and not _looks_up_code(node):
             continue
         (x,) = node.outputs
         varying = [y for y in node.inputs if not (_is_constant(y) and y.size == 1)]

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from harness import assert_same, check, normal, one_node, oracle
+from harness import assert_same, check, normal, one_node, oracle, parse
 
 import onnxjit
 from onnxjit.errors import RunError, UnsupportedError
@@ -166,3 +166,18 @@ def test_a_quantised_cache_is_refused():
 def test_rotary_embedding(shape, places, attributes):
     inputs = {"x": normal(*shape), "places": np.int64(places), **CACHES}
     check(*contrib("RotaryEmbedding", inputs, **attributes))
+
+
+@pytest.mark.parametrize(
+    ("inputs", "node", "message"),
+    [
+        ("float[1, 2, 8] x, float[4, 0] a", "RotaryEmbedding(x, p, a, a)", "rotate 0 of 8"),
+        ("float[1, 2, 8] x, float[4, 8] a", "RotaryEmbedding(x, p, a, a)", "rotate 16 of 8"),
+        ("float[1, 2, 8] x", "MultiHeadAttention<num_heads = 0>(x, x, x)", "into 0 heads"),
+        ("float[1, 2, 0, 3, 4] x", "MultiHeadAttention<num_heads = 2>(x)", "share 0 key heads"),
+    ],
+)
+def test_sizes_that_leave_no_head_are_named(inputs, node, message):
+    model = parse(f"g ({inputs}) => (y) {{ y = com.microsoft.{node} }}", p=[0])
+    with pytest.raises(RunError, match=message):
+        onnxjit.load(model)

@@ -413,6 +413,11 @@ def within(dim: Dim, start: Dim, stop: Dim) -> Dim:
     return at_most(start, dim) * below(dim, stop)
 
 
+def divides(count: Dim, size: Dim) -> Dim:
+    """Whether `size` can be cut into `count` equal parts, of which there is at least one."""
+    return 0 if count == 0 else below(0, count) * same(size % count, 0)
+
+
 def either(a: Dim, b: Dim) -> Dim:
     return a + b - a * b
 

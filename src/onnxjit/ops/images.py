@@ -34,7 +34,7 @@ _FORMATS = ("BMP", "JPEG", "JPEG2000", "PNG", "PPM", "TIFF", "WEBP")
 
 def _blocks(size: Dim, block: int, what: str) -> Dim:
     problem = f"its {what} is {{}}, which does not divide into blocks of {block}."
-    fits = dims.same(size % block, 0) if block > 0 else 0
+    fits = dims.divides(block, size)
     require(fits, problem, size, fix=f"feed an input whose {what} is a multiple of {block}.")
     return size // block
 

@@ -139,7 +139,7 @@ def group_normalization(
     opset: int = 21,
 ) -> Tensor:
     batch, channels, *extents = x.shape
-    fits = dims.same(channels % num_groups, 0) if num_groups > 0 else 0
+    fits = dims.divides(num_groups, channels)
     problem = f"its {{}} channels do not divide into {num_groups} groups."
     require(fits, problem, channels, fix="feed an input with the model's number of channels.")
     groups = reshape(x, [batch, num_groups, channels // num_groups, *extents])

@@ -128,7 +128,7 @@ def deform_conv(
     weights, sizes = shaped_kernel(weights, kernel_shape)
     windows = plan_windows(spatial(x), sizes, strides, dilations, pads)
     (batch, channels, *extents), rank = x.shape, len(windows)
-    fits = dims.same(channels % offset_group, 0) if offset_group > 0 else 0
+    fits = dims.divides(offset_group, channels)
     problem = f"its {{}} channels do not divide into {offset_group} offset groups."
     fix = "feed an input with the model's number of channels."
     require(fits, problem, channels, fix=fix)

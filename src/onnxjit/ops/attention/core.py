@@ -38,7 +38,7 @@ def split_heads(x: Tensor, heads: Dim) -> Tensor:
         "it cannot split {} features into {} heads.",
         "set a head count that divides them.",
     )
-    require(dims.same(hidden % heads, 0) * dims.below(0, heads), problem, hidden, heads, fix=fix)
+    require(dims.divides(heads, hidden), problem, hidden, heads, fix=fix)
     return move_axis(reshape(x, [batch, length, heads, hidden // heads]), 2, 1)
 
 
@@ -108,8 +108,8 @@ def attend(
     batch, heads, length, width = query.shape
     _, shared, total, _ = key.shape
     problem = "its {} query heads cannot share {} key heads evenly."
-    fix = "make the number of query heads a multiple of the number of key heads."
-    require(dims.same(heads % shared, 0), problem, heads, shared, fix=fix)
+    fix = "give it at least one key head, and a multiple of that many query heads."
+    require(dims.divides(shared, heads), problem, heads, shared, fix=fix)
     key = with_shape(key, [batch, shared, total, width], "the key")
     value = with_shape(value, [batch, shared, total, value.shape[-1]], "the value")
 

@@ -10,7 +10,7 @@ from onnxjit.ir.dtypes import INT64
 from onnxjit.ir.elementwise import cast, where
 from onnxjit.ir.graph import Tensor
 from onnxjit.ir.reductions import matmul
-from onnxjit.ir.trace import decide
+from onnxjit.ir.trace import decide, require
 from onnxjit.ir.views import (
     move_axis,
     positions,
@@ -223,6 +223,9 @@ def rotary(
     if places.rank < 2:
         places = reshape(places, ()) + positions([1, x.shape[-2]], 1)
     count = rotary_embedding_dim or 2 * cos.shape[-1]
+    problem = "it cannot rotate {} of {} features."
+    fix = "give the caches one angle for each pair of a head's features that turns."
+    require(dims.within(count, 1, x.shape[-1] + 1), problem, count, x.shape[-1], fix=fix)
     heads = num_heads or x.shape[-1] // count
     return rotary_embedding(
         x, cos, sin, places, interleaved=interleaved, num_heads=heads, rotary_embedding_dim=count

@@ -186,17 +186,15 @@ def _run_tasks(frame: Value, kernel: Value, words: Value, tasks: Value, shared: 
     f = frame.function
     for several in f.either(tasks > 1) if shared else [False]:
         if several:
-            f.run(
-                SHARE,
-                f.load(word(frame, layout.POOL), PTR),
-                kernel,
-                frame,
-                words,
-                tasks,
-                f.constant(0, PTR),
-            )
+            _share(frame, kernel, words, tasks, while_waiting=f.constant(0, PTR))
         else:
             f.run(kernel, frame, words, 0, 1, 0)
+
+
+def _share(frame: Value, kernel: Value, words: Value, tasks: Value, while_waiting: Value) -> None:
+    """Runs the tasks on the pool. The caller's thread calls `while_waiting`, unless it is null."""
+    pool = frame.function.load(word(frame, layout.POOL), PTR)
+    frame.function.run(SHARE, pool, kernel, frame, words, tasks, while_waiting)
 
 
 def _define_watched(module: Module, shared: bool) -> str:
@@ -214,16 +212,8 @@ def _define_watched(module: Module, shared: bool) -> str:
     tasks = usual * (unsigned_quotient(operations, usual * _TASK_WORK) + 1).at_most(_MOST_CUTS)
     for several in f.either(usual > 1) if shared else [False]:
         if several:
-            pool = f.load(word(frame, layout.POOL), PTR)
-            f.run(
-                SHARE,
-                pool,
-                f.address_of("watched_task"),
-                frame,
-                job,
-                tasks,
-                f.address_of(_define_goes_on(module)),
-            )
+            goes_on = f.address_of(_define_goes_on(module))
+            _share(frame, f.address_of("watched_task"), job, tasks, while_waiting=goes_on)
         else:
             with f.loop(0, tasks) as task:
                 f.run("watched_task", frame, job, task, tasks, 0)

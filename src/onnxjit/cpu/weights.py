@@ -149,6 +149,7 @@ class Weights:
         return replace(gemm, right=Packed(buffer.dtype, buffer, offset, (), layout), scales=scales)
 
     def _codes(self, gemm: k.Gemm, tile: Tile, load: Load, item: Symbol) -> Buffer:
+        """Codes, scales or zero points in the plain panels that `coded` reads."""
         key = load.buffer, load.offset, item, gemm.column, tile.width
         if key not in self._copies:
             contents = _contents(load, (item, gemm.column))

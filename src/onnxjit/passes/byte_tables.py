@@ -29,7 +29,7 @@ class _Table:
 
 
 class ByteTables:
-    """A rule."""
+    """A rule. It tabulates each step from a byte, and replaces a long way back to a byte."""
 
     def __init__(self) -> None:
         self._tables: dict[Tensor, _Table] = {}

@@ -13,7 +13,7 @@ from inspection import whole
 import onnxjit
 from onnxjit.api import pipeline
 from onnxjit.cpu import dots, tiles
-from onnxjit.native.target import describe, host_target
+from onnxjit.native.target import _host, describe, host_target
 from onnxjit.native.values import I16, I32
 
 X86, ARM = "x86_64-unknown-linux-gnu", "aarch64-unknown-linux-gnu"
@@ -263,3 +263,13 @@ def test_a_cap_keeps_newer_instructions_out():
         target = describe(X86, "cascadelake", features, cap)
         assert (target.isa, target.vector_bytes) == (cap, width)
         assert ("avx512vnni" in target.features) == (cap == "avx512")
+
+
+@pytest.mark.parametrize("present", [False, True])
+def test_arms_products_of_bytes_are_found_where_llvm_does_not_report_them(present):
+    with (
+        mock.patch("llvmlite.binding.get_host_cpu_features", return_value={"neon": True}),
+        mock.patch.dict(np._core._multiarray_umath.__cpu_features__, ASIMDDP=present),
+    ):
+        _, _, features = _host.__wrapped__()
+    assert ("dotprod" in features) == present

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from functools import cache
 
 import llvmlite.binding as llvm
+import numpy as np
 
 from onnxjit.errors import OptionError
 
@@ -61,6 +62,9 @@ def describe(triple: str, cpu: str, features: frozenset[str], cap: str = "avx512
 @cache
 def _host() -> tuple[str, str, frozenset[str]]:
     features = frozenset(name for name, on in llvm.get_host_cpu_features().items() if on)
+    # LLVM does not look for ARM's products of bytes on Linux.
+    if np._core._multiarray_umath.__cpu_features__.get("ASIMDDP"):  # type: ignore[attr-defined]
+        features |= {"dotprod"}
     return llvm.get_process_triple(), llvm.get_host_cpu_name(), features
 
 

@@ -74,11 +74,17 @@ def source_index(view: Node, index: Shape) -> Shape:
             size *= source[stop]
             if size == covered != 0:
                 position = dims.flatten(index[start:end], shape[start:end])
-                result += dims.unflatten(position, source[len(result) : stop + 1])
+                result += _apart(position, source[len(result) : stop + 1])
                 start = end
                 break
-    rest = dims.unflatten(dims.flatten(index[start:], shape[start:]), source[len(result) :])
+    rest = _apart(dims.flatten(index[start:], shape[start:]), source[len(result) :])
     return (*result, *rest)
+
+
+def _apart(position: Dim, sizes: Shape) -> Shape:
+    """As `unflatten`, but an axis of size 1 takes no part of a position that lies in padding."""
+    found = iter(dims.unflatten(position, [size for size in sizes if size != 1]))
+    return tuple(0 if size == 1 else next(found) for size in sizes)
 
 
 def _progression(array: Array, index: Shape) -> Dim | None:

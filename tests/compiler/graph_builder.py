@@ -88,7 +88,7 @@ class Builder:
         """The cases in which some value has no elements."""
         self.has_halves = False
         self.may_saturate = False
-        """Whether it multiplies signed by unsigned bytes, which onnxruntime can get wrong."""
+        """Whether onnxruntime may saturate: on signed times unsigned bytes, or a sum past int32."""
         self.symbols = [self._symbol() for _ in range(3)]
 
     def _symbol(self):

@@ -226,6 +226,9 @@ def triangle(b, x):
 def reduced(b, op, x, axes, keep=1):
     shape = [ONE if a in axes else n for a, n in enumerate(x.shape) if keep or a not in axes]
     exact = op in ("ReduceMax", "ReduceMin")
+    # ONNX leaves an overflow open. Here it wraps, as in NumPy.
+    products = any(node.op_type.endswith("Integer") for node in b.nodes)
+    b.may_saturate |= products and not exact and not x.floating
     return b.add(op, [x, b.constant(axes)], shape, exact=exact, keepdims=keep)
 
 
